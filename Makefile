@@ -14,15 +14,15 @@ demo:
 	@SUDO=$(SUDO) PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
 
 test:
-	@$(call set-up,$(TEST_PACKAGES))
+	@$(call set-up,$(TEST_PACKAGES),.venv/torch)
 	$(BIN)/pytest --numprocesses 4 --dist loadfile
 
 test-vm:
-	@$(call set-up,$(VM_PACKAGES))
+	@$(call set-up,$(VM_PACKAGES),.venv/torch)
 	$(BIN)/pytest -m vm
 
 test-heavy:
-	@$(call set-up,$(TEST_PACKAGES))
+	@$(call set-up,$(TEST_PACKAGES),.venv/torch)
 	$(BIN)/pytest -m heavy
 
 lint:
@@ -39,7 +39,7 @@ lock: .venv/installed
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		pyproject.toml --group dev --output-file requirements.lock
 
-set-up = SUDO=$(SUDO) sh scripts/system-packages.sh $(1) && $(MAKE) --silent .venv/installed
+set-up = SUDO=$(SUDO) sh scripts/system-packages.sh $(1) && $(MAKE) --silent .venv/installed $(2)
 
 # uv brings a newer Python where the system's is too old.
 .venv/installed: pyproject.toml requirements.lock
@@ -47,4 +47,9 @@ set-up = SUDO=$(SUDO) sh scripts/system-packages.sh $(1) && $(MAKE) --silent .ve
 	.tools/bin/pip install --quiet $(shell grep '^uv==' requirements.lock)
 	.tools/bin/uv venv --quiet --allow-existing .venv
 	.tools/bin/uv pip install --quiet --compile-bytecode --python .venv --requirements requirements.lock --editable .
+	touch $@
+
+# The loads run on a real PyTorch, on the CPU. Any build will do, so it isn't in the lock file.
+.venv/torch: .venv/installed
+	.tools/bin/pip --python $(BIN)/python install --quiet torch==2.13.0
 	touch $@

@@ -5,6 +5,7 @@ import glob
 import platform
 import pwd
 import shutil
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -40,11 +41,13 @@ _FILES = (
     "/opt/provision/envs/*/pyvenv.cfg",
     "/var/lib/provision/burnin/*/run.json",
 )
+_GPU_FIELDS = "pci.bus_id,uuid,driver_version,memory.total,name"
 _SMI_FORMAT = "--format=csv,noheader"
 _NETWORK_CONFIG = ("/etc/netplan", "/etc/network", "/etc/systemd/network", "/etc/NetworkManager")
 _COMMANDS = {
     "container": ["systemd-detect-virt", "--container"],
-    "gpus": ["nvidia-smi", "--query-gpu=pci.bus_id,uuid,driver_version,name", _SMI_FORMAT],
+    "gpus": ["nvidia-smi", f"--query-gpu={_GPU_FIELDS}", _SMI_FORMAT],
+    "topology": ["nvidia-smi", "topo", "-m"],
     "gpu_jobs": ["nvidia-smi", "--query-compute-apps=gpu_uuid,pid,process_name", _SMI_FORMAT],
     "listeners": ["ss", "--no-header", "--listening", "--numeric", "--processes", "--tcp", "--udp"],
     "firewall": ["nft", "--json", "list", "table", "inet", "provision"],
@@ -69,9 +72,10 @@ def wait_for_cloud_init() -> None:
         capture(["cloud-init", "status", "--wait"], timeout=_CLOUD_INIT_SECONDS)
 
 
-def gather() -> Message:
-    with ThreadPoolExecutor(len(_COMMANDS) + 2) as pool:
+def gather(readings: Mapping[str, list[str]]) -> Message:
+    with ThreadPoolExecutor(len(_COMMANDS) + len(readings) + 2) as pool:
         packages, access = pool.submit(apt.installed), pool.submit(capture_access.gather)
+        read = pool.map(_result, readings.values())
         commands = dict(zip(_COMMANDS, pool.map(_result, _COMMANDS.values()), strict=True))
     if commands["gpu_jobs"]["status"] and Path("/dev/nvidia-uvm").exists():
         commands["gpu_jobs"]["stdout"] = _device_holders()
@@ -84,6 +88,7 @@ def gather() -> Message:
         "has_inventory": ledger.has_inventory,
         "files": {path: disk.read_printable(path) for path in paths},
         "commands": commands,
+        "readings": {name: done["stdout"] for name, done in zip(readings, read, strict=True)},
         "packages": packages.result(),
         "access": access.result(),
         "kernel": platform.release(),

@@ -77,7 +77,7 @@ class Server:
     def do_facts(self, request: Message, emit: Emit) -> Message:
         process.set_usual_timeout(request["command_seconds"])
         capture.wait_for_cloud_init()
-        return capture.gather()
+        return capture.gather(request["readings"])
 
     def do_run(self, request: Message, emit: Emit) -> Message:
         stdin = base64.b64decode(request["stdin"])

@@ -28,6 +28,7 @@ from provision.agent.resources import (
     Sshd,
     Timezone,
     UfwRule,
+    Upload,
 )
 from provision.agent.resources.authorized_key import fingerprint
 from provision.agent.resources.kernel_value import kernel_value
@@ -56,6 +57,7 @@ from provision.api.items import (
 )
 from provision.api.node import DEBIAN_NON_FREE, NO_GPU, SHARED_KERNEL, Login, Node
 from provision.api.settings import Requirement, RoleSettings, UserName, checked, doc
+from provision.api.site import Peer, Site
 from provision.api.way_in import wanted_user
 from provision.errors import BadInput, ProvisionError, did_you_mean
 from provision.hardware import cpu_list
@@ -64,6 +66,7 @@ from provision.hardware.facts import Facts
 from provision.sizing import cpu_plan
 from provision.sizing.driver import plan_driver
 from provision.sizing.duration import parse_duration
+from provision.sizing.quiet_hours import QuietHours, parse_quiet_hours, time_zone
 from provision.sizing.stack import Library, Stack
 
 __all__ = [
@@ -100,20 +103,24 @@ __all__ = [
     "PackageDatabase",
     "Packages",
     "PamModule",
+    "Peer",
     "PersistenceMode",
     "ProvisionError",
     "PythonEnvironment",
+    "QuietHours",
     "Reboot",
     "Requirement",
     "Resource",
     "RoleSettings",
     "Service",
+    "Site",
     "Space",
     "Sshd",
     "Stack",
     "Stage",
     "Timezone",
     "UfwRule",
+    "Upload",
     "UserName",
     "architecture_of",
     "are_live",
@@ -134,6 +141,8 @@ __all__ = [
     "output",
     "parse_cards",
     "parse_duration",
+    "parse_quiet_hours",
     "plan_driver",
+    "time_zone",
     "wanted_user",
 ]

@@ -11,6 +11,7 @@ class Stage(StrEnum):
     """The first two run under the guard: a way in is made and proven before the old one closes.
 
     The one reboot follows SYSTEM. CARDS proves the cards while no service holds them yet.
+    SERVICES is for what interrupts serving, which quiet hours hold back.
     """
 
     ACCOUNTS = "accounts"
@@ -34,6 +35,9 @@ class Harm(StrEnum):
     STOP_GPU_JOBS = "stop-gpu-jobs"
     BOOT_PROMPT = "boot-prompt"
     UNTRIED_BOOT = "untried-boot"
+    FORMAT_DISK = "format-disk"
+    REMOVE_PACKAGES = "remove-packages"
+    QUIET_HOURS = "quiet-hours"
 
 
 @dataclass(frozen=True)

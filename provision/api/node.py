@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,10 @@ from provision.agent.resources import (
     Program,
     PythonEnvironment,
     Resource,
+    Upload,
 )
 from provision.agent.resources.python_environment import ENVIRONMENTS
+from provision.agent.resources.upload import sha256_of
 from provision.api.items import Deferred, Item, Needs, NotApplicable, Space, Stage
 from provision.errors import ProvisionError
 from provision.hardware.cards import parse_cards
@@ -31,6 +33,8 @@ DEBIAN_NON_FREE = AptComponents("Debian", ("contrib", "non-free", "non-free-firm
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries roles and templates inside the package; a checkout has them beside it.
 DATA = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
+# Roles are asked several times a run, for each host.
+_sha256_of = functools.cache(sha256_of)
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,10 @@ class Node:
     login: Login | None
     # Every role's, by role name.
     settings: Mapping[str, Any]
+    # What the `load` of each role in this run returned, by role name.
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    # Whether installed versions may move.
+    upgrade: bool = False
 
     @functools.cached_property
     def device_ids(self) -> list[int]:
@@ -96,6 +104,13 @@ class Node:
     @property
     def why_no_library(self) -> str:
         return "no release of it runs on these cards and this driver" if self.stack else NO_GPU
+
+    def reading(self, name: str) -> str:
+        """What that command of a role's `readings` printed. Empty if it couldn't run."""
+        return self.facts.readings.get(name, "")
+
+    def upload(self, source: Path, path: str, **ownership: Any) -> Upload:
+        return Upload(path, str(source), _sha256_of(source), **ownership)
 
     def template(self, name: str, path: str, *, mode: int = 0o644, **values: object) -> File:
         return File(path, self.render(name, **values), mode)

@@ -7,23 +7,25 @@ import typer
 from provision.cli import options
 
 
+@options.with_common
 def bench(
     hosts: options.Hosts,
     measurement: Annotated[
-        Literal["jitter"], typer.Argument(help="jitter: an isolated against a housekeeping CPU.")
+        Literal["jitter", "links", "signal", "llm", "fabric"],
+        typer.Argument(
+            help="jitter: an isolated against a housekeeping CPU. links: each card's bandwidth. "
+            "signal: the signal server's latency. llm: vLLM's speed. fabric: between nodes."
+        ),
     ],
-    inventory: options.Inventory = None,
-    overrides: options.Overrides = None,
-    duration: Annotated[str, typer.Option(metavar="TIME", help="How long, on each CPU.")] = "10s",
-    accept_new_keys: options.AcceptNewKeys = False,
+    common: options.Common,
+    duration: Annotated[str, typer.Option(metavar="TIME", help="How long each part runs.")] = "10s",
     as_json: options.Json = False,
 ) -> None:
     """Measure what the roles were for."""
     from provision.cli.running import running
-    from provision.engine.bench import bench_jitter
-    from provision.engine.jobs import select_jobs
+    from provision.engine.benches import run_bench
     from provision.sizing.duration import parse_duration
 
-    seconds, jobs = parse_duration(duration), select_jobs(hosts, inventory, overrides or ())
-    with running("bench", jobs, accept_new_keys=accept_new_keys, as_json=as_json) as fleet:
-        fleet.each(lambda session: bench_jitter(session, seconds))
+    seconds, jobs = parse_duration(duration), common.jobs(hosts)
+    with running("bench", jobs, common, as_json=as_json) as fleet:
+        run_bench(fleet, measurement, seconds)

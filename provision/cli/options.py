@@ -1,8 +1,10 @@
 """The arguments and options that commands share."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,6 +12,7 @@ from provision.errors import BadInput, ProvisionError, did_you_mean
 
 if TYPE_CHECKING:
     from provision.api import Harm
+    from provision.engine.jobs import Job
 
 
 def complete_role(incomplete: str) -> list[str]:
@@ -70,6 +73,68 @@ AcceptNewKeys = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Stream every line of output.")]
+VaultPasswordFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Opens the inventory's vaults.", show_default="a prompt"),
+]
+Forks = Annotated[int, typer.Option(metavar="N", min=1, help="The most hosts to work on at once.")]
+Limit = Annotated[
+    str | None,
+    typer.Option("--limit", "-l", metavar="PATTERN", help="Only those of HOSTS that match this."),
+]
+Upgrade = Annotated[
+    bool, typer.Option("--upgrade", help="Move kernel, driver and environments to the newest.")
+]
+
+
+@dataclass(frozen=True)
+class Common:
+    """The options of every command that works on hosts."""
+
+    inventory: Inventory = None
+    overrides: Overrides = None
+    limit: Limit = None
+    vault_password_file: VaultPasswordFile = None
+    accept_new_keys: AcceptNewKeys = False
+    forks: Forks = 50
+
+    def jobs(
+        self,
+        hosts: str,
+        only: Sequence[str] | None = None,
+        skip: Sequence[str] | None = None,
+        *,
+        with_inputs: bool = True,
+        upgrade: bool = False,
+    ) -> list["Job"]:
+        from provision.engine.jobs import select_jobs
+
+        return select_jobs(
+            hosts,
+            self.inventory,
+            self.overrides or (),
+            only or (),
+            skip or (),
+            limit=self.limit,
+            vault_password_file=self.vault_password_file,
+            with_inputs=with_inputs,
+            upgrade=upgrade,
+        )
+
+
+def with_common(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer the fields of Common in place of the command's parameter `common`."""
+    shared = inspect.signature(Common).parameters
+    own = inspect.signature(command).parameters
+    parameters = [*(own[name] for name in own if name != "common"), *shared.values()]
+
+    def run(**given: Any) -> None:
+        command(common=Common(**{name: given.pop(name) for name in shared}), **given)
+
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
 
 
 def harms(kinds: Sequence[str] | None) -> frozenset["Harm"]:

@@ -51,11 +51,7 @@ def headline(change: Change) -> str:
         return f"{change.subject}: can't be known yet: {change.note}"
     if kind == "packages":
         return f"install {' '.join(change.differences)}"
-    return f"{'add' if _is_new(change) else 'change'} {change.subject}"
-
-
-def _is_new(change: Change) -> bool:
-    return all(actual is None for actual, _ in change.differences.values())
+    return f"{'add' if change.is_new else 'change'} {change.subject}"
 
 
 def _details(change: Change, *, whole: bool) -> Iterator[str]:
@@ -63,7 +59,7 @@ def _details(change: Change, *, whole: bool) -> Iterator[str]:
         return
     if change.note:
         yield change.note
-    if change.key.startswith("packages:") or (change.key.startswith(_PAYLOADS) and _is_new(change)):
+    if change.key.startswith("packages:") or (change.key.startswith(_PAYLOADS) and change.is_new):
         return
     values = []
     for name, (actual, expected) in change.differences.items():

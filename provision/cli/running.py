@@ -10,6 +10,7 @@ import typer
 from rich.console import Console
 
 from provision.cli import summary
+from provision.cli.options import Common
 from provision.cli.terminal import Terminal
 from provision.engine.fleet import Fleet
 from provision.engine.jobs import Job
@@ -21,14 +22,14 @@ from provision.errors import worst
 def running(
     command: str,
     jobs: Sequence[Job],
+    common: Common,
     *,
-    accept_new_keys: bool,
     verbose: bool = False,
     as_json: bool = False,
 ) -> Iterator[Fleet]:
     hosts = [job.target.name for job in jobs]
     with Terminal(command, hosts, verbose=verbose, on_stderr=as_json) as terminal:
-        with Fleet(jobs, terminal, accept_new_keys=accept_new_keys) as fleet:
+        with Fleet(jobs, terminal, accept_new_keys=common.accept_new_keys) as fleet:
             yield fleet
         for report in fleet.reports:
             terminal.log(summary.line(report))

@@ -30,6 +30,9 @@ def show(console: Console, reports: Sequence[Report], footer: str) -> None:
             console.print(text, *lines, sep="\n", soft_wrap=True)
         for cpu in report.jitter or ():
             console.print(Text(f"{report.host}: {_jitter(cpu)}"), soft_wrap=True)
+        for figure in report.figures or ():
+            style = "bold red" if figure.missed else ""
+            console.print(printable(f"{report.host}: {figure}", style), soft_wrap=True)
     if console.is_terminal:
         console.print(_table(reports))
     else:

@@ -8,32 +8,28 @@ import typer
 from provision.cli import options
 
 
+@options.with_common
 def verify(
     hosts: options.Hosts,
-    inventory: options.Inventory = None,
-    overrides: options.Overrides = None,
+    common: options.Common,
     role: options.Roles = None,
     skip: options.Skip = None,
     deep: Annotated[bool, typer.Option("--deep", help="Also load the idle cards.")] = False,
     junit: Annotated[
         Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write JUnit XML here.")
     ] = None,
-    accept_new_keys: options.AcceptNewKeys = False,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Run the roles' checks against what is really in effect on each host."""
     from provision.cli.running import running
-    from provision.engine.jobs import select_jobs
     from provision.engine.junit import to_junit
     from provision.engine.verify import verify_host
 
-    jobs = select_jobs(hosts, inventory, overrides or (), role or (), skip or ())
+    jobs = common.jobs(hosts, role, skip)
     if junit:
         options.make_folder(junit.parent)
-    with running(
-        "verify", jobs, accept_new_keys=accept_new_keys, verbose=verbose, as_json=as_json
-    ) as fleet:
+    with running("verify", jobs, common, verbose=verbose, as_json=as_json) as fleet:
         fleet.each(lambda session: verify_host(session, deep=deep))
         if junit:
             junit.write_bytes(to_junit(fleet.reports))

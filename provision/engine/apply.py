@@ -1,17 +1,17 @@
-"""A run that changes hosts: plan, consent, then the stages in order."""
+"""A run that changes a host: plan, consent, then the stages in order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from provision.api import Consent, Harm, Packages, Stage
-from provision.engine import access, burn_in, reboot
+from provision.api import Harm, Packages, Stage
+from provision.engine import access, burn_in, quiet, reboot, uploads
 from provision.engine.blueprint import Blueprint, Step, draw
-from provision.engine.fleet import Fleet
+from provision.engine.consent import Consents
 from provision.engine.plan import make_plan
 from provision.engine.reports import Plan
 from provision.engine.session import Session
 from provision.engine.verify import run_checks
-from provision.errors import BadInput, Outcome, ProvisionError
+from provision.errors import Outcome, ProvisionError
 from provision.ssh.doors import Door
 
 
@@ -23,35 +23,13 @@ class Choices:
     detach: bool = False
 
 
-def apply_all(fleet: Fleet, choices: Choices) -> None:
-    if choices.yes:
-        fleet.each(lambda session: _Application(session, choices).run_unasked())
-        return
-    applications = {session: _Application(session, choices) for session in fleet.sessions}
-    fleet.each(lambda session: applications[session].prepare())
-    try:
-        _ask_once(fleet, [applications[session].plan for session in fleet.going])
-    except BadInput as refusal:
-        for session in fleet.going:
-            fleet.stop(session, refusal)
-    fleet.each(lambda session: applications[session].carry_out())
-
-
-def _ask_once(fleet: Fleet, plans: Sequence[Plan]) -> None:
-    if not fleet.observer.interactive:
-        raise BadInput("there is no terminal to ask on. Pass --yes to apply the plan.")
-    busy = sum(plan.drifted or bool(plan.burn_in_seconds) for plan in plans)
-    if busy and not fleet.observer.confirm(f"Apply this to {busy} host{'s' * (busy > 1)}?"):
-        raise BadInput("declined. Nothing was changed.")
-
-
-class _Application:
+class Application:
     plan: Plan
 
     def __init__(self, session: Session, choices: Choices) -> None:
         self._session = session
         self._choices = choices
-        self._granted: set[Consent] = set()
+        self._consents = Consents(session, choices.allowed, may_ask=not choices.yes)
 
     def run_unasked(self) -> None:
         self.prepare()
@@ -65,7 +43,7 @@ class _Application:
 
     def carry_out(self) -> None:
         session = self._session
-        self._obtain(self.plan.consents)
+        self._consents.obtain(self.plan.consents)
         session.report.changes = []
         if any(consent.harm == Harm.NEW_KEY for consent in self.plan.consents):
             access.make_key(session)
@@ -80,20 +58,9 @@ class _Application:
         session.call("unlock")
         if session.job.has_role("burnin"):
             due = self.plan.burn_in_seconds is not None
-            burn_in.after_apply(session, due=due, blocked=owed, detach=self._choices.detach)
-
-    def _obtain(self, consents: Sequence[Consent]) -> None:
-        session, choices = self._session, self._choices
-        wanted = [c for c in consents if c not in self._granted and c.harm not in choices.allowed]
-        if wanted and not choices.yes:
-            harms = "".join(f"\n  {consent.what}" for consent in wanted)
-            if session.observer.confirm(f"On {session.name} this would also:{harms}\nGo ahead?"):
-                self._granted.update(wanted)
-                return
-        if wanted:
-            harms = "".join(f"\n  {consent.what} (--allow {consent.harm})" for consent in wanted)
-            refusal = ProvisionError if session.report.changes else BadInput
-            raise refusal(f"this needs your consent:{harms}")
+            burn_in.after_apply(
+                session, self._consents, due=due, blocked=owed, detach=self._choices.detach
+            )
 
     def _draw(self) -> Blueprint:
         return draw(self._session.node, self._session.job.roles)
@@ -102,12 +69,17 @@ class _Application:
         """With a door to prove, under the guard."""
         session, blueprint = self._session, self._draw()
         session.step(" and ".join(stages))
-        self._obtain(blueprint.consents)
+        self._consents.obtain(blueprint.consents)
         changes_before = session.report.changes
         steps = [step for step in blueprint.steps if step.stage in stages]
+        uploads.send(session, blueprint, steps)
         if prove is None:
             # Withdrawn together, so that a service stops before an earlier stage's unit file goes.
             unguarded = [stage for stage in Stage if not stage.guarded]
+            if quiet.applies(session):
+                # They may have begun during a long install.
+                changes, _ = session.compare(blueprint.batch(steps, unguarded))
+                self._consents.obtain(quiet.for_changes(session, changes))
             session.call("apply", **self._batch(blueprint, steps, unguarded), guard_token=None)
         else:
             # These shut nobody out, and the guard can't undo anything while one downloads.
@@ -135,7 +107,7 @@ class _Application:
             session.conclude(Outcome.NOT_PROVEN)
             return True
         session.read_facts()
-        self._obtain(reboot.harms(session.node.facts))
+        self._consents.obtain([*reboot.harms(session.node.facts), *quiet.for_reboot(session)])
         reboot.reboot(session, self._draw().trial)
         session.report.reboot = f"done: {reasons}"
         if unmet := self._draw().reboots_due:

@@ -6,6 +6,7 @@ from pathlib import Path
 from provision.api import ENVIRONMENTS, Harm, parse_duration
 from provision.burnin import control, record
 from provision.burnin.judge import judge
+from provision.engine.consent import Consents
 from provision.engine.reports import Report
 from provision.engine.session import Session
 from provision.errors import BadInput, Outcome, ProvisionError
@@ -29,7 +30,9 @@ def unasked_seconds(session: Session) -> int | None:
     return parse_duration(node.settings["burnin"].duration)
 
 
-def after_apply(session: Session, *, due: bool, blocked: bool, detach: bool) -> None:
+def after_apply(
+    session: Session, consents: Consents, *, due: bool, blocked: bool, detach: bool
+) -> None:
     session.read_facts()
     if due and not (blocked or session.report.outcome == Outcome.FAILED):
         if not session.node.facts.foreign_gpu_jobs:

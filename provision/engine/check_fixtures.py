@@ -50,7 +50,7 @@ class Fixtures:
             prefix: msgspec.convert(given.settings[prefix], schema)
             for prefix, schema in schemas().items()
         }
-        return Node(given.name, given.facts, given.login, settings)
+        return Node(given.name, given.facts, given.login, settings, given.inputs)
 
     @pytest.fixture
     def settings(self, node: Node, request: pytest.FixtureRequest) -> Any:

@@ -12,6 +12,7 @@ class Assignment:
     facts: Facts
     login: Login | None
     settings: dict[str, Any]
+    inputs: dict[str, Any]
     roles: list[str]
     deep: bool
     reboot_owed: bool

@@ -55,6 +55,8 @@ def _judge(error: BaseException | None) -> tuple[Result, str]:
 
 def main() -> int:
     parent = Connection(int(sys.argv[1]))
+    # The inputs may be of the roles' own classes.
+    roles.all_roles()
     assignment: Assignment = parent.recv()
     # testinfra's own plugin would put this machine behind the `host` fixture.
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"

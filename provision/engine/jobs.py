@@ -1,14 +1,16 @@
 """From the command line and the inventory to one job a host. Every mistake is found here."""
 
+import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from provision.api import RoleSettings, checked, doc, parse_duration
+from provision.api import Peer, RoleSettings, Site, checked, doc, parse_duration
 from provision.engine import roles
 from provision.engine.roles import Role
-from provision.errors import BadInput
+from provision.errors import BadInput, ProvisionError
+from provision.inventory.load import find_inventory
 from provision.inventory.model import Host
 from provision.inventory.select import select_hosts
 from provision.inventory.settings import load_settings
@@ -54,6 +56,8 @@ class Job:
     in_inventory: bool
     settings: Mapping[str, Any]
     roles: Sequence[Role]
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    upgrade: bool = False
 
     def has_role(self, name: str) -> bool:
         return any(role.name == name for role in self.roles)
@@ -72,9 +76,47 @@ def select_jobs(
     overrides: Sequence[str] = (),
     only: Sequence[str] = (),
     skip: Sequence[str] = (),
+    *,
+    limit: str | None = None,
+    vault_password_file: Path | None = None,
+    with_inputs: bool = True,
+    upgrade: bool = False,
 ) -> list[Job]:
     roles.check_names([*only, *skip])
-    return [job_for(host, only, skip) for host in select_hosts(pattern, inventory, overrides)]
+
+    def select(pattern: str, limit: str | None = None) -> list[Host]:
+        return select_hosts(
+            pattern, inventory, overrides, limit=limit, vault_password_file=vault_password_file
+        )
+
+    @functools.cache
+    def members(group: str) -> list[Peer]:
+        return [
+            Peer(host.name, target_of(host).address, load_settings(host, schemas()))
+            for host in select(group)
+        ]
+
+    def prepare(host: Host) -> Job:
+        job = job_for(host, only, skip)
+        site = Site(host.name, host.groups, job.settings, site_folder(inventory), members)
+        return replace(job, inputs=_inputs(job, site) if with_inputs else {}, upgrade=upgrade)
+
+    return list(map(prepare, select(pattern, limit)))
+
+
+def site_folder(inventory: Path | None) -> Path:
+    path = find_inventory(inventory) or Path()
+    return (path if path.is_dir() else path.parent).absolute()
+
+
+def _inputs(job: Job, site: Site) -> dict[str, object]:
+    inputs = {}
+    for role in job.roles:
+        try:
+            inputs[role.name] = role.load(site, job.settings[role.name])
+        except ProvisionError as error:
+            raise type(error)(f"{site.host}: {role.name}: {error}") from None
+    return inputs
 
 
 def job_for(host: Host, only: Sequence[str] = (), skip: Sequence[str] = ()) -> Job:

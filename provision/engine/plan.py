@@ -3,10 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-import msgspec
-
 from provision.api import Consent, Deferred, Harm, NotApplicable, Note, Stage
-from provision.engine import burn_in, reboot
+from provision.engine import burn_in, quiet, reboot
 from provision.engine.blueprint import Blueprint, draw
 from provision.engine.reports import Change, Plan, Remark
 from provision.engine.session import Session
@@ -24,11 +22,11 @@ def make_plan(session: Session, *, may_reboot: bool) -> Plan:
     session.step("planning")
     node = session.node
     blueprint = draw(node, session.job.roles)
-    batch = blueprint.batch(blueprint.steps, list(Stage))
-    answer = session.call("plan", **batch, has_inventory=session.job.in_inventory)
-    found = msgspec.convert(answer["changes"], list[Change])
-    reboots = sorted({*answer["reboots"], *blueprint.reboots_due})
-    consents = [*blueprint.consents, *(reboot.harms(node.facts) if reboots and may_reboot else [])]
+    found, owed = session.compare(blueprint.batch(blueprint.steps, list(Stage)))
+    reboots = sorted({*owed, *blueprint.reboots_due})
+    consents = [*blueprint.consents, *quiet.for_changes(session, found)]
+    if reboots and may_reboot:
+        consents += [*reboot.harms(node.facts), *quiet.for_reboot(session)]
     if node.facts.has_inventory and not session.job.in_inventory:
         what = "replace the settings that this node got from an inventory with the defaults"
         consents.append(Consent(Harm.NO_INVENTORY, what))

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from provision.agent.resources import subject_of
 from provision.api import Consent
+from provision.bench.figure import Figure
 from provision.bench.jitter import Jitter
 from provision.burnin.judge import Verdict
 from provision.errors import Outcome
@@ -25,6 +26,10 @@ class Change(Struct, frozen=True):
     @property
     def subject(self) -> str:
         return subject_of(self.key)
+
+    @property
+    def is_new(self) -> bool:
+        return all(actual is None for actual, _ in self.differences.values())
 
 
 class Remark(Struct, frozen=True):
@@ -80,6 +85,7 @@ class Report(Struct, omit_defaults=True):
     verdict: Verdict | None = None
     bench: str | None = None
     jitter: list[Jitter] | None = None
+    figures: list[Figure] | None = None
 
 
 class Observer(Prompts, Protocol):

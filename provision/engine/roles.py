@@ -4,28 +4,32 @@ import functools
 import importlib
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from provision.api import Item, Node, RoleSettings
+from provision.api import Item, Node, RoleSettings, Site
 from provision.api.node import DATA
 from provision.errors import BadInput, did_you_mean
 
-ORDER = (
+_ORDER = (
     "base",
     "hardening",
+    "storage",
     "nvidia",
     "cuda",
     "tuning",
     "nccl",
     "pytorch",
+    "cluster",
     "vllm",
     "tensorrt",
+    "tunnel",
     "burnin",
 )
 FOLDER = DATA / "roles"
+ORDER = tuple(name for name in _ORDER if (FOLDER / name / "role.py").exists())
 # Roles are imported under this name, so that a role's files can import each other.
 NAMESPACE = "provision_roles"
 
@@ -36,6 +40,10 @@ class Role:
     summary: str
     settings: type[RoleSettings]
     resources: Callable[[Node, Any], Iterator[Item]]
+    # Reads the role's inputs on the controller, before any connection.
+    load: Callable[[Site, Any], object] = lambda site, settings: None
+    # Commands that change nothing, whose output the role needs among the facts.
+    readings: Callable[[Any], Mapping[str, Sequence[str]]] = lambda settings: {}
 
     @property
     def checks(self) -> Path:
@@ -55,7 +63,8 @@ def load_role(name: str) -> Role:
     check_names([name])
     module = import_from_role(name, "role")
     summary = (module.__doc__ or "").partition("\n")[0]
-    return Role(name, summary, module.Settings, module.resources)
+    hooks = {hook: getattr(module, hook) for hook in ("load", "readings") if hasattr(module, hook)}
+    return Role(name, summary, module.Settings, module.resources, **hooks)
 
 
 def all_roles() -> list[Role]:

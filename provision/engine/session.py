@@ -78,8 +78,19 @@ class Session:
     def read_facts(self) -> None:
         self.step("reading facts")
         seconds = parse_duration(self.job.settings["provision"].command_timeout)
-        facts = parse_facts(self.call("facts", command_seconds=seconds))
-        self.node = Node(self.name, facts, self._login(), self.job.settings)
+        job = self.job
+        readings = {
+            name: argv
+            for role in job.roles
+            for name, argv in role.readings(job.settings[role.name]).items()
+        }
+        facts = parse_facts(self.call("facts", command_seconds=seconds, readings=readings))
+        self.node = Node(self.name, facts, self._login(), job.settings, job.inputs, job.upgrade)
+
+    def compare(self, batch: Message) -> tuple[list[Change], list[str]]:
+        """What applying it would change, and the reboots that would then be owed."""
+        answer = self.call("plan", **batch, has_inventory=self.job.in_inventory)
+        return msgspec.convert(answer["changes"], list[Change]), answer["reboots"]
 
     def _login(self) -> Login | None:
         if self.dialer is None:

@@ -45,6 +45,7 @@ def run_checks(session: Session, *, deep: bool, reboot_owed: bool) -> None:
         facts=node.facts,
         login=node.login,
         settings=msgspec.to_builtins(node.settings),
+        inputs=dict(node.inputs),
         roles=[role.name for role in session.job.roles],
         deep=deep,
         reboot_owed=reboot_owed,

@@ -24,11 +24,14 @@ class Card(Struct, frozen=True):
 
 
 class Gpu(Struct, frozen=True):
-    """A card as the driver sees it."""
+    """A card as the driver sees it. They are listed in the order of nvidia-smi's indexes."""
 
     address: str
     uuid: str
     name: str
+    memory_mib: int | None = None
+    # The UUIDs of the cards that it reaches over NVLink.
+    nvlink_peers: tuple[str, ...] = ()
 
 
 class GpuJob(Struct, frozen=True):
@@ -149,6 +152,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     reboots_owed: tuple[str, ...] = ()
     # Whether the node has been changed from an inventory before.
     has_inventory: bool = False
+    # What each command of the roles' own `readings` printed, by its name.
+    readings: dict[str, str] = {}
 
     @property
     def ubuntu(self) -> bool:

@@ -12,6 +12,7 @@ _NVIDIA = "0x10de"
 # A card's audio and USB functions have the same vendor, and ids in the same ranges.
 _DISPLAY_CLASSES = ("0x0300", "0x0302")
 _NOT_INSTALLED = 127
+_GPU_ROW = r"([0-9A-Fa-f]+:[0-9A-Fa-f:.]+), (GPU-\S+), ([\d.]+), (?:(\d+) MiB|[^,]*), (.+)"
 
 
 def cards(files: Mapping[str, str]) -> tuple[Card, ...]:
@@ -31,12 +32,15 @@ def has_nvswitch(files: Mapping[str, str]) -> bool:
 
 def driver(files: Mapping[str, str], commands: Mapping[str, Any]) -> Driver:
     listing = commands["gpus"]
-    rows = _rows(listing["stdout"], r"([0-9A-Fa-f]+:[0-9A-Fa-f:.]+), (GPU-\S+), ([\d.]+), (.+)")
+    rows = _rows(listing["stdout"], _GPU_ROW)
     loaded = re.search(r"\s(\d{3,}\.[\d.]+)\s", files.get("/proc/driver/nvidia/version", ""))
     complaint = " ".join((listing["stdout"] + listing["stderr"]).split())
     return Driver(
-        version=loaded[1] if loaded else next((version for _, _, version, _ in rows), None),
-        gpus=tuple(Gpu(_bus_address(address), uuid, name) for address, uuid, _, name in rows),
+        version=loaded[1] if loaded else next((row[2] for row in rows), None),
+        gpus=tuple(
+            Gpu(_bus_address(address), uuid, name, int(mib) if mib else None)
+            for address, uuid, _, mib, name in rows
+        ),
         jobs=tuple(
             GpuJob(uuid, pid, program, _our_unit(files.get(f"/proc/{pid}/cgroup", "")))
             for uuid, pid, program in _rows(commands["gpu_jobs"]["stdout"], r"(\S+), (\d+), (.+)")

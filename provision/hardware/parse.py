@@ -59,6 +59,7 @@ def parse_facts(capture: Mapping[str, Any]) -> Facts:
         firewall_ports=access.firewall_ports(commands["firewall"]),
         reboots_owed=tuple(capture["reboots_owed"]),
         has_inventory=capture["has_inventory"],
+        readings=capture["readings"],
     )
 
 

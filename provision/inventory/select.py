@@ -13,7 +13,14 @@ from provision.inventory.model import OVERRIDE, Host, Origin, Variable, layered
 from provision.inventory.patterns import match_terms, split_terms
 
 
-def select_hosts(pattern: str, inventory: Path | None, overrides: Sequence[str] = ()) -> list[Host]:
+def select_hosts(
+    pattern: str,
+    inventory: Path | None,
+    overrides: Sequence[str] = (),
+    *,
+    limit: str | None = None,
+    vault_password_file: Path | None = None,
+) -> list[Host]:
     extra = layered(*map(_override, overrides))
     terms = list(dict.fromkeys(split_terms(pattern)))
     logins = [term for term in terms if "@" in term and term[0] not in "~!&"]

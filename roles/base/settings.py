@@ -1,9 +1,17 @@
-import zoneinfo
 from typing import Annotated, Literal
 
 import msgspec
 
-from provision.api import BadInput, RoleSettings, UserName, checked, did_you_mean, doc, fingerprint
+from provision.api import (
+    QuietHours,
+    RoleSettings,
+    UserName,
+    checked,
+    doc,
+    fingerprint,
+    parse_quiet_hours,
+    time_zone,
+)
 
 PackageName = Annotated[
     str, doc("", pattern=r"^[a-z0-9][a-z0-9+.-]*[a-z0-9+]$", hint="such as htop")
@@ -42,18 +50,21 @@ class Settings(RoleSettings, frozen=True):
     match_nics_by_mac: Annotated[
         bool, doc("Tie network cards' names to their MACs, so that a new GPU can't change them.")
     ] = False
+    quiet_hours: Annotated[
+        str | tuple[str, ...],
+        doc('When not to interrupt serving, as in "Mon-Fri 09:30-16:00 America/New_York".'),
+    ] = ()
+
+    def quiet_spans(self) -> list[QuietHours]:
+        spans = [self.quiet_hours] if isinstance(self.quiet_hours, str) else self.quiet_hours
+        return [parse_quiet_hours(span, self.timezone) for span in spans]
 
     def __post_init__(self) -> None:
         if self.timezone:
-            checked("base_timezone", _check_timezone, self.timezone)
+            checked("base_timezone", time_zone, self.timezone)
+        checked("base_quiet_hours", Settings.quiet_spans, self)
         names = [user.name for user in self.users]
         if twice := {name for name in names if names.count(name) > 1}:
             raise ValueError(f"base_users: {twice.pop()} is listed twice")
         if any(rule.endswith("\\") for rule in self.sudo_rules):
             raise ValueError("base_sudo_rules: a line can't end in a backslash")
-
-
-def _check_timezone(zone: str) -> None:
-    zones = zoneinfo.available_timezones()
-    if zones and zone not in zones:
-        raise BadInput(f'there is no time zone "{zone}".{did_you_mean(zone, zones)}')

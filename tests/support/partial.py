@@ -5,10 +5,11 @@ import os
 from unittest import mock
 
 from provision.cli.terminal import Terminal
-from provision.engine.apply import Choices, apply_all
+from provision.engine.apply import Choices
 from provision.engine.fleet import Fleet
 from provision.engine.jobs import select_jobs
 from provision.engine.roles import load_role
+from provision.engine.rollout import apply_all
 
 
 def apply_partly(node, role, edit, *overrides):

@@ -18,7 +18,8 @@ def node_of(rig, *overrides, **changed_facts):
     facts = msgspec.json.decode((FOLDER / f"{rig}.json").read_bytes(), type=Facts)
     job = select_jobs("all", CHECKOUT / "inventories" / rig / "hosts.yml", overrides)[0]
     facts = msgspec.structs.replace(facts, **changed_facts)
-    return Node(job.target.name, facts, Login(job.target.user, job.target.user), job.settings)
+    login = Login(job.target.user, job.target.user)
+    return Node(job.target.name, facts, login, job.settings, job.inputs)
 
 
 def with_facts(node, **changed):
@@ -26,5 +27,6 @@ def with_facts(node, **changed):
 
 
 def with_driver(node, version="580.95.05"):
-    gpus = tuple(Gpu(card.address, f"GPU-{card.address}", "a card") for card in node.facts.cards)
+    cards = node.facts.cards
+    gpus = tuple(Gpu(card.address, f"GPU-{card.address}", "a card", 24576) for card in cards)
     return with_facts(node, driver=Driver(version, gpus))

@@ -1,12 +1,17 @@
-"""A measurement's place in a host's report."""
+"""provision bench HOSTS jitter."""
 
 from provision.api import SHARED_KERNEL
 from provision.bench.jitter import measure_jitter
+from provision.engine.fleet import Fleet
 from provision.engine.session import Session
 from provision.errors import Outcome, ProvisionError
 
 
-def bench_jitter(session: Session, seconds: int) -> None:
+def run(fleet: Fleet, seconds: int) -> None:
+    fleet.each(lambda session: _measure(session, seconds))
+
+
+def _measure(session: Session, seconds: int) -> None:
     session.connect()
     session.read_facts()
     facts, report = session.node.facts, session.report

@@ -1,0 +1,40 @@
+"""Sending the content of the uploads that differ, ahead of the batch that puts them in place."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from provision.agent.resources.upload import INCOMING
+from provision.api import Upload
+from provision.engine.blueprint import Blueprint, Step
+from provision.engine.session import Session
+from provision.errors import ProvisionError
+
+_BLOCK_BYTES = 4 << 20
+_APPEND = 'umask 077; mkdir -p "${0%/*}" && truncate --size="$1" "$0" && cat >> "$0"'
+
+
+def send(session: Session, blueprint: Blueprint, steps: Sequence[Step]) -> None:
+    uploads = {step.resource.key: step for step in steps if isinstance(step.resource, Upload)}
+    if not uploads:
+        return
+    for change in session.compare(blueprint.batch(uploads.values(), []))[0]:
+        upload = uploads[change.key].resource
+        if "sha256" in change.differences and isinstance(upload, Upload):
+            session.step(f"{change.role}: sending {upload.source}")
+            _send(session, upload)
+
+
+def _send(session: Session, upload: Upload) -> None:
+    target = str(INCOMING / upload.sha256)
+    try:
+        with Path(upload.source).open("rb") as file:
+            while True:
+                offset, block = file.tell(), file.read(_BLOCK_BYTES)
+                done = session.link.run(["sh", "-c", _APPEND, target, str(offset)], stdin=block)
+                if done.returncode:
+                    said = done.stderr.decode(errors="replace").strip()
+                    raise ProvisionError(f"{upload.source} couldn't be stored on the node: {said}")
+                if len(block) < _BLOCK_BYTES:
+                    return
+    except OSError as error:
+        raise ProvisionError(f"{upload.source}: {error.strerror}") from None
