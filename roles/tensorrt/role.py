@@ -1,7 +1,7 @@
 """A TensorRT environment, for building and running engines."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Literal
 
 from provision.api import (
     Item,
@@ -18,6 +18,17 @@ PROBE = ("tensorrt-python", "/opt/provision/tensorrt_probe.py")
 
 class Settings(RoleSettings, frozen=True):
     packages: Annotated[tuple[Requirement, ...], doc("More packages for the environment.")] = ()
+    version: Annotated[str | None, doc("Pins TensorRT's version.")] = None
+    model: Annotated[
+        str | None, doc("The ONNX file to serve, relative to the inventory's folder.")
+    ] = None
+    backend: Annotated[
+        Literal["tensorrt", "onnxruntime"],
+        doc("What runs the model: TensorRT on a card, or ONNX Runtime on the CPU."),
+    ] = "tensorrt"
+    gpu: Annotated[
+        str | None, doc("The signal server's card, by UUID or PCI address. Unset, one is chosen.")
+    ] = None
 
 
 def resources(node: Node, settings: Settings) -> Iterator[Item]:
