@@ -63,6 +63,17 @@ class Settings(RoleSettings, frozen=True):
         ]
         | None
     ) = None
+    version: Annotated[
+        str | None, doc("The release of vLLM. Unset: the newest that suits the driver.")
+    ] = None
+
+    @property
+    def named_cards(self) -> list[str]:
+        return []
+
+    @property
+    def shared_cards(self) -> list[str]:
+        return []
 
 
 def resources(node: Node, settings: Settings) -> Iterator[Item]:

@@ -1,0 +1,91 @@
+"""The cards of each service, which the node remembers by UUID.
+
+A role that serves from a card adds `readings()` to its own. Each role writes only its own record
+and reads both, so the outcome doesn't depend on which roles are in the run.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+
+from provision.agent.resources import File
+from provision.api.items import Item, Needs
+from provision.api.node import Node
+from provision.errors import ProvisionError
+from provision.hardware.facts import Gpu
+from provision.sizing.allocation import choose_signal_card, is_named
+
+_FOLDER = "/var/lib/provision/cards"
+_VERSION = 1
+_SIGNAL = "signal"
+
+
+class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
+    uuids: tuple[str, ...]
+    # The settings that it was made for. While they stay the same, so does the grant.
+    asked: str = ""
+
+
+class _Record(msgspec.Struct, frozen=True):
+    version: int
+    services: dict[str, Grant]
+
+
+def readings() -> dict[str, Sequence[str]]:
+    return {f"allocation-{role}": ("cat", _path(role)) for role in ("tensorrt", "vllm")}
+
+
+def signal_card(node: Node) -> Gpu | None:
+    """None if the signal server needs no card, or while the driver sees none."""
+    return signal_card_among(node, node.facts.driver.gpus)
+
+
+def signal_card_among(node: Node, gpus: Sequence[Gpu]) -> Gpu | None:
+    settings = node.settings["tensorrt"]
+    if settings.model is None or settings.backend != "tensorrt" or not gpus:
+        return None
+    own = remembered(node, "tensorrt").get(_SIGNAL)
+    return choose_signal_card(
+        gpus,
+        settings.gpu,
+        own.uuids[0] if own else None,
+        node.settings["vllm"].named_cards,
+        _held_by_models(node),
+    )
+
+
+def claim_signal_card(node: Node) -> Iterator[Item]:
+    """For the tensorrt role to yield, in the SYSTEM stage."""
+    if card := signal_card(node):
+        shared = any(is_named(card, typed) for typed in node.settings["vllm"].shared_cards)
+        free = shared or card.uuid not in _held_by_models(node)
+        yield Needs(f"the card {card.address} to be given up by vLLM", "vllm", free)
+        yield record("tensorrt", {_SIGNAL: Grant((card.uuid,))})
+
+
+def record(role: str, services: Mapping[str, Grant]) -> File:
+    text = msgspec.json.format(msgspec.json.encode(_Record(_VERSION, dict(services))).decode())
+    return File(_path(role), text + "\n")
+
+
+def remembered(node: Node, role: str) -> dict[str, Grant]:
+    text = node.reading(f"allocation-{role}")
+    if not text:
+        return {}
+    try:
+        stored = msgspec.json.decode(text, type=_Record)
+    except msgspec.DecodeError as error:
+        raise ProvisionError(
+            f"{_path(role)} is damaged ({error}). Remove it, and the cards are allocated anew."
+        ) from None
+    if stored.version > _VERSION:
+        raise ProvisionError(f"{_path(role)} was written by a newer provision. Upgrade this one.")
+    return stored.services
+
+
+def _held_by_models(node: Node) -> set[str]:
+    return {uuid for grant in remembered(node, "vllm").values() for uuid in grant.uuids}
+
+
+def _path(role: str) -> str:
+    return f"{_FOLDER}/{role}.json"
