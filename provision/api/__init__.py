@@ -56,7 +56,7 @@ from provision.api.items import (
     Stage,
 )
 from provision.api.node import DEBIAN_NON_FREE, NO_GPU, SHARED_KERNEL, Login, Node
-from provision.api.settings import Requirement, RoleSettings, UserName, checked, doc
+from provision.api.settings import Requirement, RoleSettings, UserName, Version, checked, doc
 from provision.api.site import Peer, Site
 from provision.api.way_in import wanted_user
 from provision.errors import BadInput, ProvisionError, did_you_mean
@@ -122,6 +122,7 @@ __all__ = [
     "UfwRule",
     "Upload",
     "UserName",
+    "Version",
     "architecture_of",
     "are_live",
     "checked",

@@ -32,3 +32,6 @@ Requirement = Annotated[
 UserName = Annotated[
     str, msgspec.Meta(pattern=r"^\w[\w.-]{0,31}$", extra={"hint": "an account's or a group's name"})
 ]
+Version = Annotated[
+    str, msgspec.Meta(pattern=r"^\d{1,4}(\.\d{1,4}){0,3}$", extra={"hint": "such as 580 or 12.6"})
+]

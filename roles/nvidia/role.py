@@ -38,6 +38,9 @@ class Settings(RoleSettings, frozen=True):
     install_for: Annotated[
         str | None, doc("Cards that aren't fitted yet, as in 3x3090, to install the stack for.")
     ] = None
+    accepted_findings: Annotated[
+        dict[str, str], doc("Findings of inspect that you accept, by id, each with its reason.")
+    ] = {}  # noqa: RUF012
 
     def __post_init__(self) -> None:
         if self.install_for is not None:

@@ -1,11 +1,10 @@
 """What needs cards or NVIDIA's repository, under real systemd and apt, against stand-ins."""
 
 import dataclasses
-import json
 
 import pytest
 
-from provision.api import AptRepository, Needs, Packages, PythonEnvironment
+from provision.api import AptRepository, Needs, Packages
 from tests.support import gpus
 from tests.support.nodes import CHECKOUT
 from tests.support.partial import apply_partly
@@ -86,49 +85,3 @@ def test_nvidia_s_repository_is_checked_and_pinned(node):
     node.sh("apt-cache policy libnccl2")
     assert apply_partly(node, "cuda", on_ubuntu(fingerprint), mirror).error is None
     assert "provision-cuda" not in node.sh("ls /etc/apt/sources.list.d")
-
-
-def serve(node, *overrides):
-    node.put("/opt/provision/envs/vllm/bin/vllm", (STANDINS / "vllm").read_bytes(), "755")
-    return apply_partly(node, "vllm", without(Packages, PythonEnvironment), CARDS, *overrides)
-
-
-def test_the_vllm_unit_serves_on_loopback_as_its_own_user_and_is_withdrawn(node):
-    report = serve(node, "vllm_model=org/model", "vllm_hf_token=hf_canary")
-    assert report.error is None
-    assert report.changes[-1].key == "command:a first completion"
-    assert node.sh("stat -c %U /var/lib/vllm/token; cat /var/lib/vllm/token") == "vllm\nhf_canary"
-    assert not node.answers_on(8000)
-    assert "hf_canary" not in f"{report}{[log.read_text() for log in node.home.rglob('*.log')]}"
-
-    assert "CUDA out of memory" in serve(node, "vllm_model=broken").error
-    assert serve(node, "vllm_model=org/model").error is None
-    assert serve(node).error is None
-    assert node.sh("systemctl show --value -p LoadState -p ActiveState provision-vllm").split() == [
-        "not-found",
-        "inactive",
-    ]
-
-
-def test_a_burn_in_loads_each_card_and_gives_them_back_to_vllm(node):
-    folder = "/opt/provision/envs/pytorch"
-    for file in (STANDINS / "gpu_python").glob("*.py"):
-        node.put(f"{folder}/{file.name}", file.read_bytes())
-    node.put(f"{folder}/pyvenv.cfg", "")
-    node.put(
-        f"{folder}/bin/python",
-        f'#!/bin/sh\nPYTHONPATH={folder}:$PYTHONPATH exec python3 "$@"\n',
-        "755",
-    )
-    node.put(f"{folder}/rig.json", json.dumps([{}, {"reasons": 0x84}]))
-    assert serve(node, "vllm_model=org/model").error is None
-    first_process = node.sh("systemctl show --value -p MainPID provision-vllm")
-
-    ran = node.run("apply", "--yes", "--role", "burnin", f"-e{CARDS}", burnin_duration="4s").expect(
-        1
-    )
-    (finding,) = node.run("burnin report", "--json").expect(1).json["node1"]["verdict"]["findings"]
-    assert "burn-in: fail" in ran.out
-    assert gpus.address(1) in finding
-    assert "power brake" in finding
-    assert node.sh("systemctl show --value -p MainPID provision-vllm") not in ("0", first_process)

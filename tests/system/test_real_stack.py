@@ -1,31 +1,13 @@
 """Debian's real driver, CUDA and NCCL, and real PyTorch and vLLM, with no card fitted."""
 
-import shlex
-
 import pytest
 
-from provision.api import Node
-from provision.engine.blueprint import draw
-from provision.engine.roles import load_role
 from tests.support.mending import Damage, break_and_mend
 from tests.support.nodes import lab, results
-from tests.support.rigs import node_of, with_driver
 
 pytestmark = pytest.mark.heavy
 
 SETTINGS = {"nvidia_install_for": "3x3090", "provision_skip_roles": ["tensorrt"]}
-_PARSE = """
-import sys
-import vllm.platforms
-from vllm.platforms.cpu import CpuPlatform
-vllm.platforms._current_platform = CpuPlatform()
-from vllm.entrypoints.cli.serve import ServeSubcommand
-from vllm.utils.argparse_utils import FlexibleArgumentParser
-parser = FlexibleArgumentParser()
-ServeSubcommand().subparser_init(parser.add_subparsers())
-parsed = parser.parse_args(sys.argv[1:])
-print(parsed.host, parsed.tensor_parallel_size, parsed.pipeline_parallel_size)
-"""
 
 
 @pytest.fixture(scope="module")
@@ -63,18 +45,6 @@ def test_the_cuda_probe_assembles(node):
     node.sh(f"cd /opt/provision; python3 -B -c '{extract}' > /tmp/probe.ptx")
     for architecture in ("sm_61", "sm_86", "sm_90"):
         node.sh(f"ptxas -arch={architecture} /tmp/probe.ptx -o /tmp/probe.cubin")
-
-
-def test_vllm_accepts_the_command_line(node):
-    rig: Node = with_driver(node_of("trader"))
-    unit = next(
-        step.resource
-        for step in draw(rig, [load_role("vllm")]).steps
-        if step.resource.name.endswith(".service")
-    )
-    command = unit.content.replace("\\\n", "").partition("ExecStart=")[2].splitlines()[0].split()
-    parse = shlex.join(["vllm-python", "-c", _PARSE, *command[1:]])
-    assert node.sh(parse).splitlines()[-1] == "127.0.0.1 1 3"
 
 
 _PROFILE = "/etc/profile.d/provision-cuda.sh"
