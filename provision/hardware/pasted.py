@@ -1,0 +1,30 @@
+"""Undoing what terminals and forums do to a program's output."""
+
+import html
+import re
+
+# A PCI address as any of the tools prints it: the domain and the function may be missing.
+ADDRESS = r"(?:[0-9A-Fa-f]{4,8}:)?[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}(?:\.[0-7])?"
+# A paste often keeps nvidia-smi's underline and loses its escape character.
+_ANSI = re.compile(r"(?:\x1b|\^\[|\ufffd|\u241b)\[[0-9;?]{0,20}[A-Za-z]|\[[04]m(?![a-z])")
+_MARKUP = re.compile(r"(?m)^[ \t]*(?:```|~~~)\w*|```|\[/?(?:code|quote)\]|</?(?:pre|code)>")
+_QUOTING = re.compile(r"(?m)^ {0,8}(?:> ?)+")
+_INVISIBLE = {0xFEFF: None, 0x200B: None, 0xA0: " "}
+
+
+def plain(text: str) -> str:
+    """Indentation is kept, since it may carry meaning."""
+    text = "\n".join(text.translate(_INVISIBLE).splitlines())
+    return _QUOTING.sub("", _MARKUP.sub("", _ANSI.sub("", text)))
+
+
+def plain_lines(text: str) -> list[str]:
+    lines = html.unescape(plain(text)).translate(_INVISIBLE).expandtabs().splitlines()
+    return [line.rstrip() for line in lines if line.strip()]
+
+
+def pci_address(printed: str) -> str:
+    """The kernel's spelling, "0000:0a:00.0", of "00000000:0A:00.0", "0000:0a:00" or "0a:00.0"."""
+    *domain, bus, device = printed.lower().split(":")
+    function = "" if "." in device else ".0"
+    return f"{int(domain[0], 16) if domain else 0:04x}:{bus}:{device}{function}"
