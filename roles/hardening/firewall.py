@@ -1,14 +1,13 @@
 """A table of our own in nftables. Docker's rules, and anybody else's, are left as they are."""
 
 import ipaddress
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from provision.api import (
     BadInput,
     Consent,
     Facts,
     Firewall,
-    Harm,
     Item,
     Node,
     Packages,
@@ -16,12 +15,22 @@ from provision.api import (
     Service,
     UfwRule,
 )
+from provision.api.firewall import (
+    FOLDER,
+    LABEL,
+    READ_FRAGMENTS,
+    RULES,
+    admitted_ports,
+    by_family,
+    closing,
+    passes_ufw,
+)
 
 from . import ssh
 from .settings import Settings
 
 UNIT = "provision-firewall"
-_RULES = "/etc/provision/firewall.nft"
+_FRAGMENTS = "hardening_fragments"
 # Their sockets only wait for answers, which the firewall lets through. Names are cut at 15.
 _CLIENTS = {
     "chronyd",
@@ -35,6 +44,10 @@ _CLIENTS = {
 }
 
 
+def readings(settings: Settings) -> dict[str, Sequence[str]]:
+    return {_FRAGMENTS: READ_FRAGMENTS} if settings.firewall else {}
+
+
 def resources(node: Node, settings: Settings) -> Iterator[Item]:
     facts = node.facts
     if facts.ufw is not None:
@@ -46,11 +59,11 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
     if "iproute2" not in facts.packages:
         raise ProvisionError("install iproute2 first: without it, ports in use can't be seen")
     ports = open_ports(facts, settings)
-    yield from _lost_ports(facts, ports)
+    yield from _lost_ports(node, ports)
     yield Packages("firewall", ["nftables"])
     rules = node.template(
         "hardening/firewall.nft.j2",
-        _RULES,
+        RULES,
         ports={
             protocol: sorted(
                 int(port.partition("/")[0]) for port in ports if port.endswith(protocol)
@@ -60,11 +73,13 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
         ssh_ports=sorted(ssh.ports(facts, settings)),
         ssh_sources=_ssh_sources(facts, settings),
         other_bridges=facts.other_bridges,
+        fragments=FOLDER,
+        label=LABEL,
     )
     yield rules
     unit = f"/etc/systemd/system/{UNIT}.service"
-    yield node.template("hardening/firewall.service.j2", unit, rules=_RULES)
-    yield Firewall(_RULES, reload_on=[rules])
+    yield node.template("hardening/firewall.service.j2", unit, rules=RULES)
+    yield Firewall(RULES, reload_on=[rules])
     yield Service(UNIT)
 
 
@@ -85,33 +100,19 @@ def _ssh_sources(facts: Facts, settings: Settings) -> dict[str, list[str]]:
     client = facts.ssh.client_address
     if client and not any(ipaddress.ip_address(client) in network for network in networks):
         raise BadInput(f"hardening_ssh_from would shut out this computer, seen there as {client}")
-    ipv4 = [network for network in networks if network.version == 4]
-    ipv6 = [network for network in networks if network.version == 6]
-    return {
-        "ip": list(map(str, ipaddress.collapse_addresses(ipv4))),
-        "ip6": list(map(str, ipaddress.collapse_addresses(ipv6))),
-    }
+    return by_family(settings.ssh_from)
 
 
-def _lost_ports(facts: Facts, ports: set[str]) -> Iterator[Consent]:
+def _lost_ports(node: Node, ports: set[str]) -> Iterator[Consent]:
+    facts = node.facts
+    kept = ports | admitted_ports(node.reading(_FRAGMENTS))
     for listener in facts.listeners:
         passes_ours = facts.firewall_ports is None or listener.name in facts.firewall_ports
-        reachable = passes_ours and _passes_ufw(facts, listener.protocol, listener.port)
+        reachable = passes_ours and passes_ufw(facts, listener)
         # sshd's old port closes because the user has moved it.
         is_ssh = (
             listener.port in (facts.ssh.login_port, *facts.ssh.our_ports)
             and listener.protocol == "tcp"
         )
-        if reachable and not (listener.name in ports or is_ssh or listener.program in _CLIENTS):
-            yield Consent(
-                Harm.CLOSE_PORTS,
-                f"close port {listener.name}, where {listener.program} listens; "
-                f"to keep it, list {listener.name} in hardening_open_ports",
-            )
-
-
-def _passes_ufw(facts: Facts, protocol: str, port: int) -> bool:
-    return facts.ufw is None or any(
-        admitted in (protocol, "any") and first <= port <= last
-        for admitted, first, last in facts.ufw
-    )
+        if reachable and not (listener.name in kept or is_ssh or listener.program in _CLIENTS):
+            yield closing(listener)

@@ -8,6 +8,7 @@ from typing import Any
 from provision.agent.process import capture, output, run
 from provision.agent.resources.resource import TRIGGERS, NotKnownYet, Resource, State
 
+RULES = "/etc/provision/firewall.nft"
 _TABLE = "inet provision"
 _LIST = f"nft --stateless list table {_TABLE}"
 

@@ -1,4 +1,5 @@
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ class UfwRule(Resource):
     """ufw lets in the port `name`, such as "443/tcp". A narrower rule for it is never widened."""
 
     kind = "ufw-rule"
+    shared = True
 
     def expected(self) -> State:
         return {"rule": "present"}
@@ -25,11 +27,7 @@ class UfwRule(Resource):
         port, _, wanted = self.name.partition("/")
         # A rule for every port is about one address or interface, not about this port.
         rules = [rule for rule in admitted_by_ufw() or [] if rule[1:] != _EVERY_PORT]
-        covered = any(
-            protocol in (wanted, "any") and first <= int(port) <= last
-            for protocol, first, last in rules
-        )
-        return self.expected() if covered else {}
+        return self.expected() if covers(rules, wanted, int(port)) else {}
 
     def fix(self) -> None:
         run("ufw", "allow", self.name)
@@ -44,12 +42,19 @@ class UfwRule(Resource):
             run("ufw", *([] if before else ["delete"]), "allow", name)
 
 
+def covers(rules: Iterable[tuple[str, int, int]], protocol: str, port: int) -> bool:
+    return any(named in (protocol, "any") and first <= port <= last for named, first, last in rules)
+
+
+def user_rules() -> str:
+    return f"{disk.read('/etc/ufw/user.rules')}\n{disk.read('/etc/ufw/user6.rules')}"
+
+
 def admitted_by_ufw() -> list[tuple[str, int, int]] | None:
     """Each protocol and range of ports that it lets in from somewhere. None if it drops nothing."""
     settings = f"{disk.read('/etc/ufw/ufw.conf')}\n{disk.read('/etc/default/ufw')}".split()
     if "ENABLED=yes" not in settings or 'DEFAULT_INPUT_POLICY="ACCEPT"' in settings:
         return None
-    rules = f"{disk.read('/etc/ufw/user.rules')}\n{disk.read('/etc/ufw/user6.rules')}"
     return [
         (
             protocol,
@@ -59,6 +64,6 @@ def admitted_by_ufw() -> list[tuple[str, int, int]] | None:
                 else (int(span.split(":")[0]), int(span.split(":")[-1]))
             ),
         )
-        for protocol, ports in _RULE.findall(rules)
+        for protocol, ports in _RULE.findall(user_rules())
         for span in ports.split(",")
     ]

@@ -1,0 +1,44 @@
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from provision.agent.process import run
+from provision.agent.resources.resource import Resource, State
+from provision.agent.resources.ufw_rule import user_rules
+
+_NAME = re.compile(r"(?:on (\S+) )?from (\S+)(?: to any port (\d+) proto (\w+))?")
+_ANYWHERE = r"(?:0\.0\.0\.0/0|::/0)"
+
+
+@dataclass(frozen=True)
+class UfwSource(Resource):
+    """ufw has the rule `name`: "[on eth1] from 10.0.0.2 [to any port 443 proto tcp]"."""
+
+    kind = "ufw-source"
+    shared = True
+
+    def expected(self) -> State:
+        return {"rule": "present"}
+
+    def probe(self) -> State:
+        parts = _NAME.fullmatch(self.name)
+        assert parts is not None
+        interface, source, port, protocol = parts.groups()
+        stored = (
+            rf"(?m)^### tuple ### allow\S* {protocol or 'any'} {port or 'any'} {_ANYWHERE} any "
+            rf"{_ANYWHERE if source == 'any' else re.escape(source)} "
+            rf"{re.escape(f'in_{interface}') if interface else 'in'}( comment=\S*)?$"
+        )
+        return self.expected() if re.search(stored, user_rules()) else {}
+
+    def fix(self) -> None:
+        run("ufw", "allow", "in", *self.name.split())
+
+    @classmethod
+    def snapshot(cls, name: str) -> Any:
+        return cls(name).probe()
+
+    @classmethod
+    def restore(cls, name: str, before: Any) -> None:
+        if before != cls(name).probe():
+            run("ufw", *([] if before else ["delete"]), "allow", "in", *name.split())

@@ -1,0 +1,133 @@
+"""How a role lets traffic through the hardening role's firewall, and through ufw if that is on."""
+
+import ipaddress
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from provision.agent.resources import Resource, UfwRule
+from provision.agent.resources.firewall import RULES as RULES
+from provision.agent.resources.firewall_fragment import FOLDER as FOLDER
+from provision.agent.resources.firewall_fragment import FirewallFragment
+from provision.agent.resources.ufw_rule import covers
+from provision.agent.resources.ufw_source import UfwSource
+from provision.api.items import Consent, Harm, Item, NotApplicable, Stage
+from provision.api.node import Node
+from provision.errors import BadInput
+from provision.hardware.facts import Facts, Listener
+
+INTERFACE = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,14}$"
+# The conntrack label of a connection that a fragment let in. Being established isn't enough for
+# such a one, so it ends when the fragment stops admitting it.
+LABEL = 113
+# Prints the rules of every fragment on the node.
+READ_FRAGMENTS = ("grep", "-rh", "--include=*.nft", "accept", FOLDER)
+
+
+@dataclass(frozen=True)
+class Opening:
+    """A port, from `sources` (addresses or networks) or from anywhere; or all that they send."""
+
+    port: int | None = None
+    protocol: Literal["tcp", "udp"] = "tcp"
+    sources: Sequence[str] = ()
+    interface: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.port is None and not self.sources:
+            raise BadInput("an opening in the firewall needs a port or a source")
+        if self.port is not None and not 0 < self.port < 65536:
+            raise BadInput(f"there is no port {self.port}")
+        if self.interface is not None and not re.fullmatch(INTERFACE, self.interface):
+            raise BadInput(f'"{self.interface}" is no name of a network interface')
+        self.networks()
+
+    def networks(self) -> dict[str, list[str]]:
+        """By nftables' name for each family that has any."""
+        return {family: found for family, found in by_family(self.sources).items() if found}
+
+
+def admit(node: Node, role: str, openings: Sequence[Opening]) -> Iterator[Item]:
+    """Call it once a role. What the role yields next is in Stage.SYSTEM.
+
+    The fragment is written even while the firewall is off, and counts once that is turned on.
+    """
+    if not openings:
+        return
+    if node.facts.rented_container:
+        yield NotApplicable("the firewall", "a rented container's network is its provider's")
+        return
+    # On localhost there is no login to lose.
+    yield Stage.ACCESS if node.login else Stage.SYSTEM
+    yield FirewallFragment(role, [rule for opening in openings for rule in _rules(opening)])
+    if node.facts.ufw is not None:
+        yield from dict.fromkeys(rule for opening in openings for rule in _ufw_rules(opening))
+    yield Stage.SYSTEM
+
+
+def by_family(sources: Iterable[str]) -> dict[str, list[str]]:
+    """Without overlaps, which nftables refuses."""
+    try:
+        networks = [ipaddress.ip_network(text, strict=False) for text in sources]
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    if scoped := [network for network in networks if "%" in str(network)]:
+        raise BadInput(f"{scoped[0]} has a zone, which a firewall can't match")
+    ipv4 = [network for network in networks if network.version == 4]
+    ipv6 = [network for network in networks if network.version == 6]
+    return {
+        "ip": list(map(str, ipaddress.collapse_addresses(ipv4))),
+        "ip6": list(map(str, ipaddress.collapse_addresses(ipv6))),
+    }
+
+
+def admitted_ports(rules: str) -> set[str]:
+    """Those that fragments' rules name, as in "443/tcp"."""
+    return {f"{port}/{protocol}" for protocol, port in re.findall(r"(tcp|udp) dport (\d+)", rules)}
+
+
+def passes_ufw(facts: Facts, listener: Listener) -> bool:
+    return facts.ufw is None or covers(facts.ufw, listener.protocol, listener.port)
+
+
+def closing(listener: Listener) -> Consent:
+    return Consent(
+        Harm.CLOSE_PORTS,
+        f"close port {listener.name}, where {listener.program} listens; "
+        f"to keep it, list {listener.name} in hardening_open_ports",
+    )
+
+
+def still_needed(
+    consents: Iterable[Consent], node: Node, resources: Iterable[Resource]
+) -> list[Consent]:
+    """Without those for ports that another role of the same run admits."""
+    fragments = (found for found in resources if isinstance(found, FirewallFragment))
+    ports = admitted_ports("\n".join(rule for fragment in fragments for rule in fragment.rules))
+    moot = {closing(listener) for listener in node.facts.listeners if listener.name in ports}
+    return [consent for consent in consents if consent not in moot]
+
+
+def _rules(opening: Opening) -> Iterator[str]:
+    interface = f'iifname "{opening.interface}" ' if opening.interface else ""
+    port = f"{opening.protocol} dport {opening.port} " if opening.port else ""
+    sources = [
+        f"{family} saddr {{ {', '.join(networks)} }} "
+        for family, networks in opening.networks().items()
+    ]
+    for source in sources or [""]:
+        yield f"{interface}{source}{port}ct label set {LABEL} accept"
+
+
+def _ufw_rules(opening: Opening) -> Iterator[Resource]:
+    if not (opening.sources or opening.interface):
+        yield UfwRule(f"{opening.port}/{opening.protocol}")
+        return
+    # One rule a source as it was given, so that a new one leaves the others' rules alone.
+    networks = [ipaddress.ip_network(text, strict=False) for text in opening.sources]
+    sources = [str(net.network_address if net.num_addresses == 1 else net) for net in networks]
+    interface = f"on {opening.interface} " if opening.interface else ""
+    port = f" to any port {opening.port} proto {opening.protocol}" if opening.port else ""
+    for source in sources or ["any"]:
+        yield UfwSource(f"{interface}from {source}{port}")
