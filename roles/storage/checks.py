@@ -1,0 +1,45 @@
+import pytest
+from testinfra.host import Host
+
+from provision.api import expect, not_applicable, output
+
+from .role import CACHES, Settings
+
+_LOGIN = 'test -w "$HF_HOME" && echo "$HF_HOME" && rmdir --ignore-fail-on-non-empty "$HF_HOME"'
+# In a mount namespace of its own, where the folder is as it would be with the disk missing.
+_BARE = 'umount --lazy "$1" 2>/dev/null; test -d "$1" && test ! -w "$1"'
+
+
+@pytest.fixture
+def uuid(host: Host, settings: Settings) -> str:
+    if settings.device is None:
+        not_applicable("storage_disk isn't set")
+    found = host.run("blkid --probe --match-tag UUID --output value %s", settings.device)
+    assert found.stdout.strip(), f"{settings.disk} is missing, or has no file system"
+    return str(found.stdout.strip())
+
+
+def test_the_model_disk_is_mounted(host: Host, settings: Settings, uuid: str) -> None:
+    mounted = host.run("findmnt -no UUID,OPTIONS --mountpoint %s", settings.folder).stdout.split()
+    assert mounted, f"nothing is mounted at {settings.folder}"
+    expect(f"the UUID at {settings.folder}", mounted[-2], uuid)
+    assert "rw" in mounted[-1].split(","), 'it is read-only; "journalctl -k" may say why'
+
+
+def test_a_boot_mounts_it_but_does_not_need_it(host: Host, settings: Settings, uuid: str) -> None:
+    unit = output(host, "systemd-escape --path --suffix=mount %s", settings.folder)
+    assert f"What=/dev/disk/by-uuid/{uuid}" in output(host, "systemctl cat -- %s", unit).split(), (
+        "/etc/fstab doesn't mount it by its UUID"
+    )
+    needed = output(host, "systemctl show --value --property=RequiredBy -- %s", unit).split()
+    assert "local-fs.target" not in needed, "without the disk, a boot would stop in emergency mode"
+
+
+def test_the_bare_mount_point_takes_no_files(host: Host, settings: Settings, uuid: str) -> None:
+    sealed = host.run("unshare --mount sh -c %s sh %s", _BARE, settings.folder).succeeded
+    assert sealed, f"without the disk, writing to {settings.folder} would fill the root disk"
+
+
+def test_logins_cache_models_on_it(host: Host, settings: Settings, uuid: str) -> None:
+    cache = host.run("runuser -u nobody -- env HOME=/nonexistent sh -lc %s", _LOGIN).stdout
+    expect("a login's writable HF_HOME", cache.strip(), f"{settings.folder}/{CACHES}/nobody")

@@ -1,0 +1,64 @@
+"""The model disk, mounted by UUID, with the model cache on it."""
+
+from collections.abc import Iterator
+
+from provision.agent.resources.file_system import FileSystem
+from provision.agent.resources.mount import Mount
+from provision.api import Consent, Directory, Harm, Item, Node, Note, Packages
+
+from .refusals import model_disk
+from .settings import Settings
+from .survey import Survey, readings
+
+__all__ = ["CACHES", "Settings", "readings", "resources"]
+
+CACHES = "huggingface-logins"
+_GIB = 2**30
+_WORTH_A_NOTE = 10 * _GIB
+
+
+def resources(node: Node, settings: Settings) -> Iterator[Item]:
+    survey = Survey(node)
+    # A container sees its host's disks.
+    if not node.facts.container:
+        yield from _free_extents(survey)
+        yield from _idle_disks(survey) if settings.device is None else ()
+    if settings.device is None:
+        return
+    device = model_disk(survey, settings)
+    if not survey.signatures:
+        what = f"format {settings.disk} ({device.description}), which shows no signature, as ext4"
+        yield Consent(Harm.FORMAT_DISK, what)
+        yield Packages("the tools for ext4", ["e2fsprogs"])
+        yield FileSystem(settings.device)
+    caches = f"{settings.folder}/{CACHES}"
+    yield Mount(settings.folder, settings.device)
+    yield Directory(caches, 0o1777)
+    yield node.template(
+        "storage/profile.sh.j2",
+        "/etc/profile.d/provision-models.sh",
+        mount=settings.folder,
+        caches=caches,
+    )
+
+
+def _free_extents(survey: Survey) -> Iterator[Note]:
+    for line in survey.read("volumes").splitlines():
+        match line.split():
+            case [path, mapped, size, free] if mapped == survey.read("root"):
+                if int(free) >= _WORTH_A_NOTE:
+                    yield Note(
+                        f"the root volume has {int(size) // _GIB} GiB, and {int(free) // _GIB} GiB "
+                        "beside it are unused. This gives it all, with no reboot: "
+                        f"sudo lvextend --resizefs --extents +100%FREE {path}"
+                    )
+
+
+def _idle_disks(survey: Survey) -> Iterator[Note]:
+    for disk in survey.disks:
+        is_bare = not (disk.children or disk.fstype or disk.mounts)
+        if is_bare and disk.size >= _WORTH_A_NOTE and (name := survey.stable_id(disk)):
+            yield Note(
+                f"a disk looks unused ({disk.description}). To keep models on it, set "
+                f"storage_disk: {name}"
+            )
