@@ -1,0 +1,67 @@
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from provision.agent import disk
+from provision.agent.process import output, run
+from provision.agent.resources.resource import Resource, State
+
+PROGRAM = "/opt/provision/gpu_power.py"
+_RULES = Path("/etc/provision/power.json")
+_RECORD = "/run/provision-power.json"
+QUERY = ("nvidia-smi", "--query-gpu=uuid,power.limit,clocks.sm", "--format=csv,noheader,nounits")
+# The driver rounds a lock to one of the card's own steps.
+CLOCK_STEP_MHZ = 15
+
+
+@dataclass(frozen=True)
+class GpuPower(Resource):
+    """Limits and locks: now, by UUID, and as `rules` for PROGRAM at each boot."""
+
+    rules: str
+    addresses: Mapping[str, str]
+    limits: Mapping[str, int]
+    locks: Mapping[str, str]
+
+    kind = "gpu-power"
+
+    def expected(self) -> State:
+        return {"at boot": self.rules, **self._state(self.limits, self.locks)}
+
+    def probe(self) -> State:
+        locks = json.loads(disk.read(_RECORD) or "{}").get("locks", {})
+        limits = {}
+        for line in output(*QUERY).splitlines():
+            if line.startswith("GPU-"):
+                uuid, watts, clock = line.split(", ")
+                limits[uuid] = watts.removesuffix(".00")
+                # A lock can't be read back, but a faster clock shows that it is gone.
+                highest = int(locks.get(uuid, "0").rpartition(",")[2])
+                if clock.isdigit() and int(clock) > highest + CLOCK_STEP_MHZ:
+                    locks.pop(uuid, None)
+        return {"at boot": disk.read(_RULES), **self._state(limits, locks)}
+
+    def _state(self, limits: Mapping[str, object], locks: Mapping[str, str]) -> State:
+        state: State = {}
+        for uuid, address in self.addresses.items():
+            if uuid in limits:
+                state[f"limit of {address}"] = f"{limits[uuid]} W"
+            if uuid in locks:
+                state[f"clock of {address}"] = f"{locks[uuid].replace(',', '-')} MHz"
+        return state
+
+    def fix(self) -> None:
+        disk.write(_RULES, self.rules)
+        run("python3", PROGRAM, name="setting them")
+
+    @classmethod
+    def snapshot(cls, name: str) -> Any:
+        return {}
+
+    @classmethod
+    def restore(cls, name: str, before: Any) -> None:
+        _RULES.unlink(missing_ok=True)
+        if Path(_RECORD).exists():
+            run("python3", PROGRAM, name="restoring the cards' defaults")

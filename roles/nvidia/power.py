@@ -1,0 +1,176 @@
+"""Power limits and clock locks by card, and the power budget."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from provision.agent.resources.gpu_power import PROGRAM, GpuPower
+from provision.api import BadInput, Deferred, Item, Node, Note, Service, Stage, architecture_of
+from provision.hardware.facts import Gpu
+from provision.payloads.gpu_power import closeness, value_for
+from provision.sizing.power import Board, reference_board
+
+from .power_budget import budget
+from .power_settings import PowerSettings, lock_rules
+
+__all__ = ["UNIT", "PowerSettings", "readings", "resources", "wanted"]
+
+UNIT = "provision-power"
+_WHAT = "limits and locks"
+_FIELDS = "uuid,power.limit,power.default_limit,power.min_limit,power.max_limit,clocks.max.sm"
+_FIRST_SM_WITH_LOCKS = 70
+
+
+class _Ranges(NamedTuple):
+    """Watts, then MHz. 0 for what the card doesn't report."""
+
+    limit: float = 0
+    default: float = 0
+    least: float = 0
+    most: float = 0
+    fastest: float = 0
+
+
+def readings(settings: PowerSettings) -> dict[str, list[str]]:
+    if not (settings.sets_power or settings.has_budget):
+        return {}
+    query = ["nvidia-smi", f"--query-gpu={_FIELDS}", "--format=csv,noheader,nounits"]
+    return {"nvidia_power": query, "nvidia_power_rules": ["cat", "/etc/provision/power.json"]}
+
+
+def resources(node: Node, settings: PowerSettings) -> Iterator[Item]:
+    """Ends in Stage.SYSTEM, as it began."""
+    gpus = node.facts.driver.gpus
+    if gpus:
+        _check_selectors(gpus, settings)
+    if settings.sets_power:
+        yield from _limits(node, settings)
+    if settings.has_budget:
+        yield from _budget(node, settings)
+
+
+def wanted(node: Node, settings: PowerSettings) -> GpuPower:
+    gpus = node.facts.driver.gpus
+    rules = {"limits": settings.power_limit, "locks": lock_rules(settings.clock_lock)}
+    limits, locks = (
+        {gpu.uuid: value for gpu in gpus if (value := _for(gpu, rule)) is not None}
+        for rule in rules.values()
+    )
+    text = json.dumps({"version": 1, **rules}) + "\n"
+    return GpuPower(_WHAT, text, {gpu.uuid: gpu.address for gpu in gpus}, limits, locks)
+
+
+def _limits(node: Node, settings: PowerSettings) -> Iterator[Item]:
+    if not node.facts.driver.gpus:
+        until = "the driver is loaded" if node.facts.cards else "the cards are fitted"
+        yield Deferred(f"power {_WHAT}", until)
+        return
+    power = wanted(node, settings)
+    _check_ranges(node, power)
+    if node.facts.burning_in:
+        yield Deferred(f"power {_WHAT}", "the burn-in has ended")
+        return
+    path = f"/etc/systemd/system/{UNIT}.service"
+    yield Stage.CARDS
+    yield node.payload("gpu_power.py")
+    yield node.template("power/power.service.j2", path, program=PROGRAM)
+    yield from (power, Service(UNIT), Stage.SYSTEM)
+
+
+def _budget(node: Node, settings: PowerSettings) -> Iterator[Item]:
+    facts, ranges = node.facts, _ranges(node)
+    if facts.driver.gpus:
+        boards = [_board(node, gpu, ranges.get(gpu.uuid, _Ranges())) for gpu in facts.driver.gpus]
+    else:
+        fitted = {card.address: card.device_id for card in facts.cards}
+        announced = {f"card {number}": card for number, card in enumerate(node.device_ids, 1)}
+        boards = [reference_board(*card) for card in (fitted or announced).items()]
+    known = [board for board in boards if board]
+    unnamed = (text for _, text in _selectors(settings) if not any(_rank(text, b) for b in known))
+    if len(known) < len(boards) or any(unnamed):
+        yield Note("no power budget is given until the driver reports every card's limits")
+        return
+    if not facts.driver.gpus:
+        yield Note("the power budget assumes reference boards until the driver is loaded")
+    limited = [
+        replace(b, watts=value_for(settings.power_limit, b.uuid, b.address, b.name) or b.watts)
+        for b in known
+    ]
+    yield from budget(limited, len({cpu.socket for cpu in facts.cpus}), settings)
+
+
+def _board(node: Node, gpu: Gpu, ranges: _Ranges) -> Board | None:
+    """Without a setting: the default, which a reboot brings back, or a higher limit of today's."""
+    # A limit that we set is about to be withdrawn, unless a setting still asks for it.
+    today = 0 if node.reading("nvidia_power_rules") else ranges.limit
+    watts = math.ceil(max(ranges.default, today))
+    least = math.ceil(ranges.least) or watts
+    return Board(gpu.address, gpu.name, watts, least, gpu.uuid) if watts else None
+
+
+def _ranges(node: Node) -> dict[str, _Ranges]:
+    rows = (line.split(", ") for line in node.reading("nvidia_power").splitlines())
+    return {
+        uuid: _Ranges(*(float(text) if text[:1].isdigit() else 0 for text in values))
+        for uuid, *values in rows
+        if uuid.startswith("GPU-")
+    }
+
+
+def _for(gpu: Gpu, rules: Any) -> Any:
+    return value_for(rules, gpu.uuid, gpu.address, gpu.name)
+
+
+def _rank(selector: str, card: Gpu | Board) -> int:
+    return closeness(selector, card.uuid, card.address, card.name)
+
+
+def _by_card(settings: PowerSettings) -> dict[str, dict[str, Any]]:
+    given = {"nvidia_power_limit": settings.power_limit, "nvidia_clock_lock": settings.clock_lock}
+    return {variable: rules for variable, rules in given.items() if isinstance(rules, dict)}
+
+
+def _selectors(settings: PowerSettings) -> Iterator[tuple[str, str]]:
+    for variable, rules in _by_card(settings).items():
+        yield from ((variable, selector) for selector in rules)
+    yield from (("nvidia_psus", card) for psu in settings.psus for card in psu.cards or ())
+
+
+def _check_selectors(gpus: Sequence[Gpu], settings: PowerSettings) -> None:
+    for variable, selector in _selectors(settings):
+        if not any(_rank(selector, gpu) for gpu in gpus):
+            listing = "".join(f"\n  {gpu.address}  {gpu.uuid}  {gpu.name}" for gpu in gpus)
+            raise BadInput(
+                f'{variable}: "{selector}" names no card. '
+                f"Use the PCI address, UUID or model of one of these:{listing}"
+            )
+    for variable, rules in _by_card(settings).items():
+        for gpu in gpus:
+            best = max([1, *(_rank(selector, gpu) for selector in rules)])
+            tied = [selector for selector in rules if _rank(selector, gpu) == best]
+            if len({rules[selector] for selector in tied}) > 1:
+                raise BadInput(f"{variable}: {' and '.join(tied)} both name {gpu.address}")
+
+
+def _check_ranges(node: Node, power: GpuPower) -> None:
+    reported = _ranges(node)
+    families = {card.address: architecture_of(card.device_id) for card in node.facts.cards}
+    for gpu in (gpu for gpu in node.facts.driver.gpus if gpu.uuid in reported):
+        card, ranges = f"{gpu.address} ({gpu.name})", reported[gpu.uuid]
+        watts, clocks = power.limits.get(gpu.uuid), power.locks.get(gpu.uuid)
+        if watts and not ranges.most:
+            raise BadInput(f"nvidia_power_limit: {card} has no limit to set. Name only the others.")
+        if watts and not ranges.least <= watts <= ranges.most:
+            raise BadInput(
+                f"nvidia_power_limit: {card} takes {ranges.least:g} to {ranges.most:g} W, "
+                f"not {watts}"
+            )
+        if clocks and (family := families.get(gpu.address)) and family.sm < _FIRST_SM_WITH_LOCKS:
+            raise BadInput(
+                f"nvidia_clock_lock: {card} is a {family.name} card, and locks need Volta or "
+                "newer. Use nvidia_power_limit for it."
+            )
+        if clocks and 0 < ranges.fastest < int(clocks.partition(",")[2]):
+            raise BadInput(f"nvidia_clock_lock: {card} runs at {ranges.fastest:g} MHz at most")

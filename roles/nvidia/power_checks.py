@@ -1,0 +1,42 @@
+"""The checks of power.py, which checks.py takes in."""
+
+import pytest
+from testinfra.host import Host
+
+from provision.agent.resources.gpu_power import CLOCK_STEP_MHZ, QUERY, GpuPower
+from provision.api import Node, expect, expect_service, not_applicable, not_proven, output
+
+from .power import UNIT, PowerSettings, wanted
+
+__all__ = ["power", "test_power_is_limited_at_boot", "test_power_limits_and_locks_hold"]
+
+
+@pytest.fixture
+def power(node: Node, settings: PowerSettings, request: pytest.FixtureRequest) -> GpuPower:
+    if not settings.sets_power:
+        not_applicable("no power limit or clock lock is set")
+    request.getfixturevalue("idle_gpus")
+    return wanted(node, settings)
+
+
+def test_power_limits_and_locks_hold(host: Host, power: GpuPower) -> None:
+    rows = {row[0]: row for row in map(_cells, output(host, " ".join(QUERY)).splitlines())}
+    for uuid, watts in power.limits.items():
+        limit = rows[uuid][1].removesuffix(".00")
+        expect(f"the limit of {power.addresses[uuid]}", f"{limit} W", f"{watts} W")
+    for uuid, clocks in power.locks.items():
+        address, clock, highest = power.addresses[uuid], rows[uuid][2], clocks.partition(",")[2]
+        if not clock.isdigit():
+            not_proven(f"{address} doesn't report its clock")
+        too_fast = int(clock) > int(highest) + CLOCK_STEP_MHZ
+        assert not too_fast, f"{address} runs at {clock} MHz, above its lock of {highest}"
+
+
+def test_power_is_limited_at_boot(host: Host, power: GpuPower) -> None:
+    expect_service(host, UNIT)
+    rules = output(host, "cat /etc/provision/power.json")
+    expect("what the next boot sets", rules, power.rules.strip())
+
+
+def _cells(line: str) -> list[str]:
+    return line.split(", ")
