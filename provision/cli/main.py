@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from provision.cli import apply, bench, burnin, inventory, lab, node, plan, roles, verify
+from provision.cli import apply, bench, burnin, inspect, inventory, lab, node, plan, roles, verify
 from provision.errors import ProvisionError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command()(apply.apply)
 app.command()(plan.plan)
 app.command()(verify.verify)
+app.command()(inspect.inspect)
 app.command()(bench.bench)
 app.command()(roles.roles)
 app.add_typer(burnin.app, name="burnin")

@@ -90,7 +90,11 @@ _RULES = tuple(
             Kind.KEY_REJECTED,
             _FAILED,
         ),
-        (r"NVRM: .*not supported by open", Kind.NEEDS_PROPRIETARY, _FAILED),
+        (
+            r"NVRM: .*(not supported by open|not include the required GPU)",
+            Kind.NEEDS_PROPRIETARY,
+            _FAILED,
+        ),
         (r"NVRM: .*requires use of the NVIDIA open", Kind.NEEDS_OPEN, _FAILED),
         (r"NVRM: .*through the NVIDIA \S+ Legacy driver", Kind.DRIVER_TOO_NEW, _FAILED),
         (r"NVRM: .*is not supported by the", Kind.DRIVER_TOO_OLD, _FAILED),
@@ -98,6 +102,11 @@ _RULES = tuple(
         (r"NVRM: loading NVIDIA", Kind.DRIVER_LOADED, _WELL),
         (r"\[10de:(?P<id>[0-9a-f]{4})\] type 00 class 0x030[02]", Kind.NVIDIA_CARD, _WELL),
     )
+)
+# Much quicker than the rules, and most lines have none of these.
+_TELLTALE = re.compile(
+    r"NVRM|Xid|bus|AER|severity|EDAC|mce|Machine|temperature|memory|BAR|[Kk]ey|module|nouveau|10de"
+    r"|nit_?[Aa]dapter|cables|I/O region"
 )
 # The driver wraps these sentences over several lines.
 _OPENING = re.compile(r"NVRM: +(The NVIDIA (?!probe)|API mismatch|This PCI I/O region)")
@@ -114,6 +123,8 @@ def parse_lines(lines: Iterable[str]) -> list[Event]:
 
 
 def parse_line(line: str) -> Event | None:
+    if not _TELLTALE.search(line):
+        return None
     line = " ".join(_ESCAPED_BREAK.sub(" ", line[:_LONGEST_LINE]).split())
     if xid := _XID.search(line):
         return _xid(Kind(xid[1]), int(xid[2]), line)
@@ -121,7 +132,7 @@ def parse_line(line: str) -> Event | None:
         if found := pattern.search(line):
             number = found.groupdict().get("code") or found.groupdict().get("id")
             code = int(number, 16) if number else None
-            return Event(kind, outcome, kind.value, _address(line), line, code)
+            return Event(kind, outcome, kind.value, address_in(line), line, code)
     return None
 
 
@@ -134,10 +145,10 @@ def _xid(kind: Kind, code: int, line: str) -> Event:
         outcome = _WELL
     elif xid_class is XidClass.WEAR:
         what, outcome = f"{what}, memory wear; reset and retest", Outcome.NOT_PROVEN
-    return Event(kind, outcome, what, _address(line), line, code, xid_class, meaning)
+    return Event(kind, outcome, what, address_in(line), line, code, xid_class, meaning)
 
 
-def _address(line: str) -> str:
+def address_in(line: str) -> str:
     found = _ADDRESS.search(line)
     return pci_address(found[1]) if found else ""
 

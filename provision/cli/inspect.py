@@ -1,0 +1,46 @@
+"""provision inspect."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from provision.cli import options
+from provision.errors import BadInput
+
+
+@options.with_common
+def inspect(
+    common: options.Common,
+    hosts: Annotated[
+        str | None,
+        typer.Argument(metavar="[HOSTS]", help="An Ansible host pattern, or user@address."),
+    ] = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep what was captured, as plain files.")
+    ] = None,
+    saved: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="DIR", help="Read saved or pasted files instead of a host."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show the cards, how they are connected, and what is wrong. Changes nothing."""
+    from provision.cli import inspect_view
+    from provision.cli.running import conclude, running
+    from provision.engine.inspect import inspect_hosts, inspect_saved
+
+    if saved and not (hosts or save):
+        overrides = common.overrides or ()
+        reports = inspect_saved(saved, common.inventory, overrides, common.vault_password_file)
+        if not as_json:
+            inspect_view.show(reports)
+        conclude(reports, as_json=as_json)
+    if saved or not hosts:
+        raise BadInput("give HOSTS, with --save if you like, or --from DIR alone")
+    with running(
+        "inspect", common.jobs(hosts, with_inputs=False), common, as_json=as_json
+    ) as fleet:
+        reports = inspect_hosts(fleet, save)
+        if not as_json:
+            inspect_view.show(reports)

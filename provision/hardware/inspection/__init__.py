@@ -1,0 +1,1 @@
+"""From what `inspect` captured, or what somebody pasted, to cards and findings."""

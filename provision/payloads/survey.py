@@ -1,0 +1,119 @@
+"""Prints, as JSON, what sysfs and the driver's installation say. It needs no driver or lspci."""
+
+import json
+import platform
+import re
+import subprocess
+from pathlib import Path
+
+PCI = Path("/sys/bus/pci")
+IDENTITY = ("vendor", "device", "class")
+DETAILS = (
+    *("numa_node", "current_link_speed", "current_link_width", "max_link_speed", "max_link_width"),
+    *("resource", "aer_dev_correctable", "aer_dev_nonfatal", "aer_dev_fatal"),
+)
+COMMAND_SECONDS = 10
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
+
+
+def read(path: Path) -> str:
+    return read_bytes(path).decode(errors="replace").strip()
+
+
+def output(*argv: str) -> str:
+    try:
+        done = subprocess.run(argv, capture_output=True, timeout=COMMAND_SECONDS, check=False)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout.decode(errors="replace").strip()
+
+
+def devices() -> dict[str, dict[str, str]]:
+    """NVIDIA's devices, network cards and the bridges above them in full; the rest by name."""
+    folders = sorted(path.resolve() for path in PCI.glob("devices/*"))
+    found = {folder.name: {name: read(folder / name) for name in IDENTITY} for folder in folders}
+    wanted = set()
+    for folder in folders:
+        files = found[folder.name]
+        if folder.parent.name in found:
+            files["parent"] = folder.parent.name
+        if (folder / "physfn").exists() and files["vendor"] != "0x10de":
+            del found[folder.name]
+        elif files["vendor"] == "0x10de" or files["class"].startswith(("0x02", "0x0c06")):
+            wanted |= {path for path in (folder, *folder.parents) if path.name in found}
+    for folder in wanted:
+        found[folder.name].update(details(folder))
+    return found
+
+
+def details(folder: Path) -> dict[str, str]:
+    files = {name: read(folder / name) for name in DETAILS}
+    files["config"] = read_bytes(folder / "config").rstrip(b"\0").hex()
+    files["net"] = " ".join(sorted(path.name for path in folder.glob("net/*")))
+    if (folder / "driver").is_symlink():
+        files["driver"] = (folder / "driver").readlink().name
+    return {name: text for name, text in files.items() if text}
+
+
+def slots() -> dict[str, str]:
+    """The firmware's names are the ones printed on the board, so they win."""
+    names = {f"{read(slot / 'address')}.0": slot.name for slot in PCI.glob("slots/*")}
+    for entry in output("dmidecode", "--type", "slot").split("\n\n"):
+        if found := re.search(r"Designation: ([^\n]+).*Bus Address: (\S+)", entry, re.DOTALL):
+            names[found[2]] = found[1].strip()
+    return names
+
+
+def sockets() -> dict[str, int]:
+    return {
+        node.name.removeprefix("node"): int(read(package) or 0)
+        for node in Path("/sys/devices/system/node").glob("node[0-9]*")
+        for package in list(node.glob("cpu[0-9]*/topology/physical_package_id"))[:1]
+    }
+
+
+def fields(text: str) -> dict[str, str]:
+    return dict(re.findall(r"(?m)^(\w[\w ]*?)[ \t]*:[ \t]*(.*)$", text))
+
+
+def survey() -> dict[str, object]:
+    cpu = fields(read(Path("/proc/cpuinfo")))
+    # Debian names the module after its flavour.
+    names = ("nvidia", "nvidia-current", "nvidia-current-open")
+    module = next(filter(None, (fields(output("modinfo", name)) for name in names)), {})
+    packages = output(
+        "dpkg-query", "-Wf", "${db:Status-Status} ${Version}\n", "nvidia-fabricmanager*"
+    )
+    return {
+        "kernel": platform.release(),
+        "cpu": cpu.get("model name", ""),
+        "cpu_flags": cpu.get("flags", "").split(),
+        "sockets": sockets(),
+        "slots": slots(),
+        "container": output("systemd-detect-virt", "--container").replace("none", "")
+        or ("docker" if Path("/.dockerenv").exists() else ""),
+        "secure_boot": any(
+            read_bytes(path).endswith(b"\1")
+            for path in Path("/sys/firmware/efi/efivars").glob("SecureBoot-*")
+        ),
+        "loaded": read(Path("/proc/driver/nvidia/version")),
+        "module": {key: module[key] for key in ("version", "license", "signer") if key in module},
+        "kernels_with_module": sorted(
+            path.parent.name
+            for path in Path("/lib/modules").glob("*/modules.dep")
+            if re.search(r"/nvidia(-current[\w-]*)?\.ko", read(path))
+        ),
+        "fabric_manager": output("systemctl", "is-active", "nvidia-fabricmanager"),
+        "fabric_manager_version": max(re.findall(r"(?m)^installed (\S+)", packages), default=""),
+        "pci": devices(),
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(survey(), indent=1))
