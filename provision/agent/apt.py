@@ -4,20 +4,20 @@ import contextlib
 import re
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from provision.agent.process import StepError, output, run, say
+from provision.agent.process import StepError, capture, output, run, say
 
 _LOCK_WAIT_SECONDS = 1800
 _INSTALL_SECONDS = 3 * 3600
 _LOCKED = re.compile(r"Could not get lock|Unable to (acquire|lock)|lock was locked by")
 # Outside the login session, which logind may kill when the connection drops.
 _OWN_SCOPE = ("systemd-run", "--scope", "--quiet", "--collect")
-INSTALL = (
+_INSTALL = (
     "apt-get",
     "install",
     "--yes",
-    "--no-remove",
     "--no-install-recommends",
     "-oAcquire::Retries=3",
     "-oDpkg::Use-Pty=0",
@@ -25,7 +25,26 @@ INSTALL = (
     "-oDpkg::Options::=--force-confold",
 )
 
+_KEEPING = "--no-remove"
+
 _lists_are_fresh = False
+
+
+@dataclass(frozen=True)
+class Simulation:
+    # Each package that would be installed or upgraded, with its version.
+    installed: dict[str, str]
+    removed: list[str]
+    # What apt said if it found no way.
+    refusal: str | None
+
+    @property
+    def summary(self) -> str:
+        if self.refusal:
+            return (
+                "versions can't be known yet: apt's sources and lists are brought up to date first"
+            )
+        return f"{len(self.installed)} to install or upgrade, with dependencies"
 
 
 def installed() -> dict[str, str]:
@@ -61,11 +80,35 @@ def update() -> None:
         _lists_are_fresh = True
 
 
-def install(names: Sequence[str]) -> None:
+def simulate(names: Sequence[str], *options: str) -> Simulation:
+    """A name that ends in "-" is to be removed."""
+    done = capture([*_INSTALL, "--simulate", "--allow-downgrades", *options, "--", *names])
+    said, complaints = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
+    problems = re.findall(
+        r"(?m)^(?:E: .*| +\S* ?:? (?:Depends|Conflicts|Breaks): .*)", said + complaints
+    )
+    return Simulation(
+        dict(re.findall(r"(?m)^Inst ([^\s:]+)\S* (?:\[\S+\] )?\((\S+)", said)),
+        re.findall(r"(?m)^(?:Remv|Purg) ([^\s:]+)", said),
+        "\n  ".join(map(str.strip, problems[:8])) or complaints if done.returncode else None,
+    )
+
+
+def updates(names: Sequence[str]) -> dict[str, str]:
+    """Those of them that are installed and have another version waiting, with that version."""
     update()
-    if unfinished():
+    present, found = installed(), simulate(names).installed
+    return {name: found[name] for name in names if name in found and name in present}
+
+
+def install(
+    names: Sequence[str], *options: str, may_remove: bool = False, mend_first: bool = True
+) -> None:
+    update()
+    if mend_first and unfinished():
         mend()
-    _when_unlocked(*INSTALL, "--", *names)
+    freedom = "--allow-downgrades" if may_remove else _KEEPING
+    _when_unlocked(*_INSTALL, freedom, *options, "--", *names)
 
 
 def mend() -> None:
@@ -77,7 +120,7 @@ def mend() -> None:
     update()
     torn = [name for status, name, _ in _packages() if status == "half-installed"]
     try:
-        _when_unlocked(*INSTALL, "--fix-broken", "--reinstall", "--", *torn)
+        _when_unlocked(*_INSTALL, _KEEPING, "--fix-broken", "--reinstall", "--", *torn)
     except StepError as error:
         raise StepError(
             f"dpkg has half-finished work on {', '.join(unfinished())}, which can't be completed. "

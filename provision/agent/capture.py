@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from provision.agent import apt, boot, capture_access, disk
+from provision.agent import apt, boot, capture_access, disk, nvidia_packages
 from provision.agent.framing import Message
 from provision.agent.ledger import Ledger, reboot_reasons
 from provision.agent.process import StepError, capture, output, say
@@ -17,6 +17,7 @@ from provision.agent.process import StepError, capture, output, say
 _FILES = (
     "/etc/os-release",
     "/etc/crypttab",
+    nvidia_packages.PINS,
     "/proc/cmdline",
     "/proc/meminfo",
     "/proc/modules",
@@ -39,6 +40,10 @@ _FILES = (
     "/sys/class/net/*/bonding_slave/perm_hwaddr",
     "/sys/module/apparmor/parameters/enabled",
     "/opt/provision/envs/*/pyvenv.cfg",
+    *(
+        f"/opt/provision/envs/*/lib/python*/site-packages/{library}-*.dist-info"
+        for library in ("torch", "vllm", "tensorrt_cu1?", "onnxruntime")
+    ),
     "/var/lib/provision/burnin/*/run.json",
 )
 _GPU_FIELDS = "pci.bus_id,uuid,driver_version,memory.total,name"
@@ -88,6 +93,8 @@ def gather(readings: Mapping[str, list[str]]) -> Message:
         "has_inventory": ledger.has_inventory,
         "files": {path: disk.read_printable(path) for path in paths},
         "commands": commands,
+        "runfile": Path("/usr/bin/nvidia-uninstall").exists(),
+        "dkms_key_enrolled": _dkms_key_enrolled(),
         "readings": {name: done["stdout"] for name, done in zip(readings, read, strict=True)},
         "packages": packages.result(),
         "access": access.result(),
@@ -120,6 +127,14 @@ def _device_holders() -> str:
     pids = sorted({path.split("/")[2] for path in output("find", "/proc", *search).split()})
     names = (disk.read_printable(f"/proc/{pid}/comm").strip() for pid in pids)
     return "".join(f"unknown, {pid}, {name}\n" for pid, name in zip(pids, names, strict=True))
+
+
+def _dkms_key_enrolled() -> bool:
+    """Whether Secure Boot trusts the modules that DKMS signs here."""
+    trusted = Path("/sys/firmware/efi/mok-variables/MokListRT")
+    keys = map(Path, ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub"))
+    key = next((key for key in keys if key.exists()), None)
+    return key is not None and trusted.exists() and key.read_bytes() in trusted.read_bytes()
 
 
 def _at_work() -> list[str]:

@@ -76,6 +76,7 @@ class Server:
 
     def do_facts(self, request: Message, emit: Emit) -> Message:
         process.set_usual_timeout(request["command_seconds"])
+        os.environ.update(request["environment"])
         capture.wait_for_cloud_init()
         return capture.gather(request["readings"])
 

@@ -4,6 +4,7 @@ A role is a function from a node's facts and the role's settings to resources. I
 Beside resources it may yield a Stage, which holds for what follows, and the remarks below.
 """
 
+from provision.agent.environments import ENVIRONMENTS
 from provision.agent.resources import (
     Account,
     AptComponents,
@@ -18,6 +19,7 @@ from provision.agent.resources import (
     KernelModule,
     KernelValue,
     Membership,
+    NvidiaDriver,
     PackageDatabase,
     Packages,
     PamModule,
@@ -32,7 +34,6 @@ from provision.agent.resources import (
 )
 from provision.agent.resources.authorized_key import fingerprint
 from provision.agent.resources.kernel_value import kernel_value
-from provision.agent.resources.python_environment import ENVIRONMENTS
 from provision.api.boot import NO_GRUB, are_live, kernel_arguments
 from provision.api.checks import (
     expect,
@@ -62,12 +63,11 @@ from provision.api.way_in import wanted_user
 from provision.errors import BadInput, ProvisionError, did_you_mean
 from provision.hardware import cpu_list
 from provision.hardware.cards import architecture_of, parse_cards
-from provision.hardware.facts import Facts
+from provision.hardware.facts import Facts, Library
 from provision.sizing import cpu_plan
-from provision.sizing.driver import plan_driver
 from provision.sizing.duration import parse_duration
 from provision.sizing.quiet_hours import QuietHours, parse_quiet_hours, time_zone
-from provision.sizing.stack import Library, Stack
+from provision.sizing.stack import Stack
 
 __all__ = [
     "DEBIAN_NON_FREE",
@@ -100,6 +100,7 @@ __all__ = [
     "Node",
     "NotApplicable",
     "Note",
+    "NvidiaDriver",
     "PackageDatabase",
     "Packages",
     "PamModule",
@@ -143,7 +144,6 @@ __all__ = [
     "parse_cards",
     "parse_duration",
     "parse_quiet_hours",
-    "plan_driver",
     "time_zone",
     "wanted_user",
 ]

@@ -2,15 +2,18 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
+from provision.agent.environments import ENVIRONMENTS, normal_name
 from provision.agent.resources import (
     AptComponents,
+    AptRepository,
     Command,
+    EnvironmentDraft,
     File,
     KernelValue,
     Packages,
@@ -19,17 +22,21 @@ from provision.agent.resources import (
     Resource,
     Upload,
 )
-from provision.agent.resources.python_environment import ENVIRONMENTS
 from provision.agent.resources.upload import sha256_of
 from provision.api.items import Deferred, Item, Needs, NotApplicable, Space, Stage
 from provision.errors import ProvisionError
 from provision.hardware.cards import parse_cards
-from provision.hardware.facts import Facts
-from provision.sizing.stack import Library, Stack, resolve_stack
+from provision.hardware.facts import Facts, Library
+from provision.sizing.driver import DriverPlan, plan_driver
+from provision.sizing.installed import rig_of
+from provision.sizing.rig import Rig, pins_of
+from provision.sizing.stack import Stack, resolve_stack
+from provision.sizing.table import table
 
 NO_GPU = "the node is declared to have no GPU"
 SHARED_KERNEL = "a container shares its host's kernel"
 DEBIAN_NON_FREE = AptComponents("Debian", ("contrib", "non-free", "non-free-firmware"))
+_CUDA_KEYRING = "/usr/share/keyrings/cuda-archive-keyring.gpg"
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries roles and templates inside the package; a checkout has them beside it.
 DATA = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
@@ -86,20 +93,31 @@ class Node:
         return fitted
 
     @functools.cached_property
+    def rig(self) -> Rig:
+        return rig_of(self.facts, self.device_ids)
+
+    @functools.cached_property
     def stack(self) -> Stack | None:
         """None on a node that is declared to have no GPU."""
         if not self.device_ids:
             return None
-        loaded = self.facts.driver.version
-        branch = int(loaded.partition(".")[0]) if loaded else None
-        return resolve_stack(self.facts.os, self.facts.python, self.device_ids, branch)
+        return resolve_stack(self.rig, pins_of(self.settings), upgrade=self.upgrade)
+
+    @functools.cached_property
+    def driver_plan(self) -> DriverPlan:
+        assert self.stack is not None
+        return plan_driver(self.facts, self.rig, self.stack.driver, upgrade=self.upgrade)
 
     @property
     def has_driver(self) -> bool:
-        """Installed, whether or not it is loaded yet."""
-        names = ("libcuda1", "libnvidia-compute")
-        installed = any(name.startswith(names) for name in self.facts.packages)
-        return installed or self.facts.driver.version is not None
+        """The stack's is installed, whether or not it is loaded yet."""
+        return self.stack is not None and self.stack.driver is self.rig.driver
+
+    @property
+    def takes_driver_from_nvidia(self) -> bool:
+        """By our choice or by somebody else's. If not, pins must keep its driver packages out."""
+        source = self.stack.driver.source if self.stack else None
+        return source == "nvidia" or (source is None and "cuda-keyring" in self.facts.packages)
 
     @property
     def why_no_library(self) -> str:
@@ -136,6 +154,16 @@ class Node:
         for name, value in values.items():
             yield KernelValue(f"/proc/sys/{name.replace('.', '/')}", str(value))
 
+    def nvidia_repository(self) -> Iterator[Item]:
+        """NVIDIA's apt repository. A role that asks for it pins what may come from it."""
+        cuda, repository = self.settings["cuda"], table().systems[self.facts.os].repository
+        url = f"{cuda.repository.rstrip('/')}/{repository.name}/x86_64/"
+        fingerprint = cuda.repository_fingerprint or repository.fingerprint
+        yield Packages("gpg", ["gpg"])
+        yield AptRepository(
+            "cuda", url, url + repository.key, fingerprint.replace(" ", "").upper(), _CUDA_KEYRING
+        )
+
     def gpu_proof(
         self, name: str, argv: Sequence[str], run_on: Sequence[Resource]
     ) -> Iterator[Item]:
@@ -150,28 +178,61 @@ class Node:
             yield from (Stage.CARDS, proof)
 
     def environment(
-        self, name: str, library: Library, extras: Sequence[str], *, gigabytes: int
+        self,
+        name: str,
+        library: Library,
+        extras: Sequence[str],
+        *,
+        gigabytes: int,
+        needs_driver: bool = True,
+        proof: Sequence[str] = (),
     ) -> Iterator[Item]:
-        """A Python environment, and the command NAME-python that runs it."""
-        yield Needs("the NVIDIA driver", "nvidia", self.has_driver)
-        if name not in self.facts.environments:
+        """A Python environment, and the command NAME-python that runs it.
+
+        A new one must import `library`. One that replaces another must also run `proof`, its
+        Python's arguments, on the idle cards, so it waits for the driver that it was chosen for.
+        """
+        if needs_driver:
+            yield Needs("the NVIDIA driver", "nvidia", self.has_driver)
+        installed = self.facts.libraries.get(name)
+        if installed != library:
             yield Space(gigabytes)
         # Triton and its like compile at run time.
         yield Packages("Python and its build tools", ("python3-venv", "python3-dev", "gcc", "g++"))
         pins = {
-            package.lower().replace("_", "-"): version or None
+            normal_name(package): version or None
             for package, _, version in (extra.partition("==") for extra in extras)
         }
-        packages = {**pins, library.package: library.version}
-        yield PythonEnvironment(
-            name, library.python, packages, self.settings["provision"].pypi_index
+        environment = PythonEnvironment(
+            name,
+            library.python,
+            {**pins, library.package: library.version},
+            self.settings["provision"].pypi_index,
+            library.package,
+            ("-c", f"import {library.package.partition('-')[0]}"),
         )
+        if installed in (None, library):
+            yield environment
+        else:
+            yield from self._replacing(environment, proof, needs_driver)
         yield self.template(
             "common/python.sh.j2",
             f"/usr/local/bin/{name}-python",
             mode=0o755,
             folder=f"{ENVIRONMENTS}/{name}",
         )
+
+    def _replacing(
+        self, new: PythonEnvironment, proof: Sequence[str], needs_driver: bool
+    ) -> Iterator[Item]:
+        yield EnvironmentDraft(str(new.generation), new.python, new.packages, new.index)
+        if needs_driver and self.facts.cards and not (self.has_driver and self.facts.driver.gpus):
+            yield Deferred(f"switching to the new {new.name}", "the driver is loaded")
+            return
+        idle = self.facts.idle_gpus
+        if proof and (idle or not needs_driver):
+            new = replace(new, proof=proof, gpus=idle)
+        yield from (Stage.CARDS, new, Stage.SYSTEM)
 
 
 @functools.cache

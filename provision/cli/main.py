@@ -5,7 +5,19 @@ from typing import Annotated
 
 import typer
 
-from provision.cli import apply, bench, burnin, inspect, inventory, lab, node, plan, roles, verify
+from provision.cli import (
+    apply,
+    bench,
+    burnin,
+    inspect,
+    inventory,
+    lab,
+    node,
+    plan,
+    roles,
+    stack,
+    verify,
+)
 from provision.errors import ProvisionError
 
 app = typer.Typer(
@@ -21,6 +33,7 @@ app.command()(verify.verify)
 app.command()(inspect.inspect)
 app.command()(bench.bench)
 app.command()(roles.roles)
+app.command()(stack.stack)
 app.add_typer(burnin.app, name="burnin")
 app.add_typer(node.app, name="node")
 app.add_typer(inventory.app, name="inventory")

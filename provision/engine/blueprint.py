@@ -19,6 +19,7 @@ from provision.api import (
     Space,
     Stage,
 )
+from provision.api.firewall import still_needed
 from provision.engine.roles import Role
 from provision.errors import ProvisionError
 from provision.sizing.stack import supported_systems
@@ -103,6 +104,8 @@ def draw(node: Node, roles: Sequence[Role]) -> Blueprint:
             _add(blueprint, role.name, role.resources(node, node.settings[role.name]), roles)
         except ProvisionError as error:
             raise type(error)(f"{role.name}: {error}") from None
+    resources = (step.resource for step in blueprint.steps)
+    blueprint.consents = still_needed(blueprint.consents, node, resources)
     blueprint.steps.sort(key=lambda step: list(Stage).index(step.stage))
     free = node.facts.free_bytes // 10**9
     if blueprint.gigabytes and free < blueprint.gigabytes + _SPARE_GIGABYTES:

@@ -35,6 +35,22 @@ class GeneralSettings(RoleSettings, frozen=True):
         ]
         | None
     ) = None
+    proxy: (
+        Annotated[
+            str,
+            doc(
+                "An HTTP proxy for the node's downloads.",
+                pattern=r"^https?://[\w.:@%~!*+=,\[\]-]+/?$",
+                hint="such as http://proxy.example.com:3128",
+                secret=True,
+            ),
+        ]
+        | None
+    ) = None
+    no_proxy: Annotated[
+        tuple[Annotated[str, doc("", pattern=r"^[\w.:-]+$", hint="a host's name or address")], ...],
+        doc("Hosts that the node reaches without provision_proxy."),
+    ] = ()
     reboot_timeout: Annotated[str, doc("How long a reboot may take.")] = "20m"
     trial_timeout: Annotated[
         str, doc("How long a trial boot waits for a login before it reboots to the old arguments.")
@@ -42,6 +58,13 @@ class GeneralSettings(RoleSettings, frozen=True):
     command_timeout: Annotated[
         str, doc("How long a command may take. Installs and builds get hours.")
     ] = "5m"
+
+    @property
+    def proxy_variables(self) -> dict[str, str]:
+        if self.proxy is None:
+            return {}
+        direct = ",".join(["localhost", "127.0.0.1", "::1", *self.no_proxy])
+        return {"http_proxy": self.proxy, "https_proxy": self.proxy, "no_proxy": direct}
 
     def __post_init__(self) -> None:
         checked("provision_skip_roles", roles.check_names, self.skip_roles)
@@ -102,6 +125,12 @@ def select_jobs(
         return replace(job, inputs=_inputs(job, site) if with_inputs else {}, upgrade=upgrade)
 
     return list(map(prepare, select(pattern, limit)))
+
+
+def bare_settings(overrides: Sequence[str]) -> Mapping[str, Any]:
+    """The defaults and -e alone, as a host outside any inventory has them."""
+    (host,) = select_hosts("root@localhost", None, overrides)
+    return load_settings(host, schemas())
 
 
 def site_folder(inventory: Path | None) -> Path:

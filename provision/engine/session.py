@@ -84,7 +84,10 @@ class Session:
             for role in job.roles
             for name, argv in role.readings(job.settings[role.name]).items()
         }
-        facts = parse_facts(self.call("facts", command_seconds=seconds, readings=readings))
+        environment = job.settings["provision"].proxy_variables
+        facts = parse_facts(
+            self.call("facts", command_seconds=seconds, environment=environment, readings=readings)
+        )
         self.node = Node(self.name, facts, self._login(), job.settings, job.inputs, job.upgrade)
 
     def compare(self, batch: Message) -> tuple[list[Change], list[str]]:

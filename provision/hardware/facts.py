@@ -52,6 +52,20 @@ class Driver(Struct, frozen=True):
     jobs: tuple[GpuJob, ...] = ()
     # What nvidia-smi said when it failed.
     error: str | None = None
+    # Whether the loaded module is the open one.
+    open_module: bool = False
+    # Whether NVIDIA's .run installer has left its files.
+    runfile: bool = False
+    # Whether our apt pins take it from NVIDIA's repository.
+    pinned: bool = False
+
+
+class Library(Struct, frozen=True):
+    """What a Python environment is for."""
+
+    package: str
+    version: str
+    python: str
 
 
 class Account(Struct, frozen=True):
@@ -116,6 +130,7 @@ class Facts(Struct, frozen=True, kw_only=True):
     systemd: bool = True
     boot: Boot | None = None
     secure_boot: bool = False
+    dkms_key_enrolled: bool = False
     apparmor: bool = True
     # What the next boot would wait for at the console.
     boot_prompt: str | None = None
@@ -131,6 +146,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     driver: Driver = Driver()
     packages: dict[str, str]
     environments: frozenset[str] = frozenset()
+    # By the environment's name.
+    libraries: dict[str, Library] = {}
     accounts: tuple[Account, ...]
     ssh: Ssh
     groups: frozenset[str] = frozenset()

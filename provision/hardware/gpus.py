@@ -4,8 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from provision.agent import nvidia_packages
 from provision.hardware.cards import NVSWITCH_IDS, architecture_of
 from provision.hardware.facts import Card, Driver, Gpu, GpuJob
+from provision.hardware.topology import parse_topology
 
 _PCI = "/sys/bus/pci/devices"
 _NVIDIA = "0x10de"
@@ -30,22 +32,31 @@ def has_nvswitch(files: Mapping[str, str]) -> bool:
     return any(device_id in NVSWITCH_IDS for device_id in _nvidia_devices(files).values())
 
 
-def driver(files: Mapping[str, str], commands: Mapping[str, Any]) -> Driver:
+def driver(files: Mapping[str, str], commands: Mapping[str, Any], *, runfile: bool) -> Driver:
     listing = commands["gpus"]
     rows = _rows(listing["stdout"], _GPU_ROW)
-    loaded = re.search(r"\s(\d{3,}\.[\d.]+)\s", files.get("/proc/driver/nvidia/version", ""))
+    banner = files.get("/proc/driver/nvidia/version", "")
+    loaded = re.search(r"\s(\d{3,}\.[\d.]+)\s", banner)
+    links = parse_topology(commands["topology"]["stdout"]).links
+
+    def peers(index: int) -> tuple[str, ...]:
+        return tuple(row[1] for n, row in enumerate(rows) if links.get((index, n), "")[:2] == "NV")
+
     complaint = " ".join((listing["stdout"] + listing["stderr"]).split())
     return Driver(
         version=loaded[1] if loaded else next((row[2] for row in rows), None),
         gpus=tuple(
-            Gpu(_bus_address(address), uuid, name, int(mib) if mib else None)
-            for address, uuid, _, mib, name in rows
+            Gpu(_bus_address(address), uuid, name, int(mib) if mib else None, peers(index))
+            for index, (address, uuid, _, mib, name) in enumerate(rows)
         ),
         jobs=tuple(
             GpuJob(uuid, pid, program, _our_unit(files.get(f"/proc/{pid}/cgroup", "")))
             for uuid, pid, program in _rows(commands["gpu_jobs"]["stdout"], r"(\S+), (\d+), (.+)")
         ),
         error=complaint if listing["status"] not in (0, _NOT_INSTALLED) else None,
+        open_module="Open Kernel Module" in banner,
+        runfile=runfile,
+        pinned="Pin:" in files.get(nvidia_packages.PINS, ""),
     )
 
 

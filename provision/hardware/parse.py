@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from provision.hardware import access, cpu_list, gpus, network
-from provision.hardware.facts import Boot, Cpu, Facts
+from provision.hardware.facts import Boot, Cpu, Facts, Library
 
 _CPUS = "/sys/devices/system/cpu"
 
@@ -29,6 +29,7 @@ def parse_facts(capture: Mapping[str, Any]) -> Facts:
         systemd=capture["systemd"],
         boot=msgspec.convert(capture["boot"], Boot | None),
         secure_boot=any("/SecureBoot-" in path and files[path].endswith("\x01") for path in files),
+        dkms_key_enrolled=capture["dkms_key_enrolled"],
         apparmor=files.get("/sys/module/apparmor/parameters/enabled") == "Y\n",
         boot_prompt=_boot_prompt(files),
         modules=frozenset(re.findall(r"(?m)^\S+", files.get("/proc/modules", ""))),
@@ -40,9 +41,10 @@ def parse_facts(capture: Mapping[str, Any]) -> Facts:
         free_bytes=capture["free_bytes"],
         cards=gpus.cards(files),
         nvswitch=gpus.has_nvswitch(files),
-        driver=gpus.driver(files, commands),
+        driver=gpus.driver(files, commands, runfile=capture["runfile"]),
         packages=capture["packages"],
         environments=frozenset(p.split("/")[-2] for p in files if p.endswith("/pyvenv.cfg")),
+        libraries=_libraries(files),
         accounts=tuple(map(access.account, capture["access"]["accounts"])),
         ssh=access.ssh(capture["access"]),
         groups=frozenset(capture["access"]["groups"]),
@@ -86,6 +88,18 @@ def _cpus(files: Mapping[str, str]) -> tuple[Cpu, ...]:
                 )
             )
     return tuple(sorted(cpus, key=lambda cpu: cpu.number))
+
+
+def _libraries(files: Mapping[str, str]) -> dict[str, Library]:
+    """Where an environment has several, the one that brings the others."""
+    pattern = r"/envs/([^/]+)/lib/python([\d.]+)/site-packages/(\w+)-([^+]+).*\.dist-info$"
+    records = [found.groups() for path in files if (found := re.search(pattern, path))]
+    return {
+        name: Library(package.replace("_", "-"), version, python)
+        for prefix in ("onnxruntime", "torch", "tensorrt", "vllm")
+        for name, python, package, version in records
+        if package.startswith(prefix) and (name != "pytorch" or package == "torch")
+    }
 
 
 def _boot_prompt(files: Mapping[str, str]) -> str | None:

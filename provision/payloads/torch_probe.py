@@ -22,4 +22,4 @@ def main(count: int) -> str | None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(len(os.environ["CUDA_VISIBLE_DEVICES"].split(","))))
+    sys.exit(main(len(os.environ["CUDA_VISIBLE_DEVICES"].replace(",", " ").split())))

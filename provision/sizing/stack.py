@@ -1,134 +1,250 @@
-"""The driver and libraries that fit a system and its cards."""
+"""The driver and libraries that fit a system, its cards and the user's pins. Pure."""
 
-import functools
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-import msgspec
-from msgspec import Struct
+from provision.errors import BadInput, ProvisionError
+from provision.hardware.facts import Library
+from provision.sizing import driver_choice, libraries
+from provision.sizing.libraries import LIBRARIES, Release
+from provision.sizing.rig import DriverChoice, Pins, Rig
+from provision.sizing.table import Builds, Repository, major, matches, numbers, table
 
-from provision.errors import ProvisionError
-from provision.hardware.cards import architecture_of
-
-# Fetched by uv where the system's Python suits no release that the cards can run.
-_OTHER_PYTHON = "3.12"
-_FIRST_SM_OF_OPEN_MODULE = 75
-_FIRST_SM_WITHOUT_PROPRIETARY_MODULE = 100
-
-
-class Repository(Struct, frozen=True):
-    name: str
-    key: str
-    fingerprint: str
-    oldest_cuda: str = "0"
+_SOURCES = {
+    "ubuntu": "Ubuntu's archive has it with signed modules, so nothing is compiled",
+    "debian": "Debian's own archive has it; DKMS builds the module",
+    "nvidia": "NVIDIA's repository has this branch; DKMS builds the module",
+    None: "somebody else installed it",
+}
+_KEPT = "it is installed and fits, so it stays"
 
 
-class _System(Struct, frozen=True):
-    driver: int
-    open: bool
-    repository: Repository | None = None
-    cuda: str | None = None
-    nccl: bool = False
-
-
-class _Row(Struct, frozen=True):
-    version: str
-    driver: int
-    sm: tuple[int, int]
-    python: tuple[str, str] = ("3.0", "3.99")
-    package: str | None = None
-
-
-class _Table(Struct, frozen=True):
-    systems: dict[str, _System]
-    cuda: list[_Row]
-    pytorch: list[_Row]
-    vllm: list[_Row]
-    tensorrt: list[_Row]
-
-
-class Library(Struct, frozen=True):
-    package: str
-    version: str
-    python: str
-
-
-class Stack(Struct, frozen=True):
+@dataclass(frozen=True)
+class Stack:
     """None stands for what can't run on these cards, or can't be had on this system."""
 
-    driver_branch: int
-    # Whether that is the branch in the system's own archive.
-    from_archive: bool
-    open_module: bool
+    driver: DriverChoice
     oldest_sm: int
+    # NVIDIA's, unless the toolkit comes from Debian's archive.
     repository: Repository | None
     cuda: str | None
     system_nccl: bool
+    # The NCCL that PyTorch brings.
+    nccl: str | None
     pytorch: Library | None
     vllm: Library | None
     tensorrt: Library | None
+    # Why each was chosen, by the keys of "provision stack --json".
+    reasons: Mapping[str, str]
+    notes: tuple[str, ...]
+
+
+class _Unmet(Exception):
+    """A pin rules this driver out. The text says why."""
 
 
 def supported_systems() -> list[str]:
-    return list(_table().systems)
+    return list(table().systems)
 
 
-def resolve_stack(
-    os: str, python: str, device_ids: Sequence[int], installed_branch: int | None = None
-) -> Stack:
-    table = _table()
-    system = table.systems[os]
-    branch = installed_branch or system.driver
-    sms = [found.sm for found in map(architecture_of, device_ids) if found]
-    open_module = system.open and min(sms) >= _FIRST_SM_OF_OPEN_MODULE
-    if max(sms) >= _FIRST_SM_WITHOUT_PROPRIETARY_MODULE and not (open_module or installed_branch):
-        raise ProvisionError(
-            f"Blackwell cards need the open kernel module, which {os}'s archive or the older "
-            "cards beside them can't use. Use Ubuntu, and keep cards before Turing in another node."
+def resolve_stack(rig: Rig, pins: Pins, *, upgrade: bool = False) -> Stack:
+    """What is installed and fits stays, unless a pin or `upgrade` moves it."""
+    try:
+        return _first_that_fits(rig, pins, upgrade)
+    except _Unmet:
+        raise _blame(rig, pins) from None
+
+
+def _first_that_fits(rig: Rig, pins: Pins, upgrade: bool = False) -> Stack:
+    unmet = []
+    for driver in driver_choice.candidates(rig, pins, upgrade=upgrade):
+        try:
+            return _Choice(rig, pins, driver, upgrade).stack()
+        except _Unmet as reason:
+            unmet.append(reason)
+    raise unmet[0] if unmet else _Unmet(driver_choice.why_none(rig, pins))
+
+
+class _Choice:
+    """The rest of the stack, for one driver."""
+
+    def __init__(self, rig: Rig, pins: Pins, driver: DriverChoice, upgrade: bool) -> None:
+        self._rig, self._pins, self._driver, self._upgrade = rig, pins, driver, upgrade
+        self._reasons: dict[str, str] = {}
+
+    def stack(self) -> Stack:
+        rig, driver, system = self._rig, self._driver, table().systems[self._rig.os]
+        self._explain_driver()
+        cuda = self._toolkit()
+        chosen = {name: self._library(name, cuda) for name in LIBRARIES}
+        archive = libraries.archive_of(rig, driver)
+        torch = libraries.builds_of("pytorch", chosen["pytorch"])
+        self._reasons["nccl"] = "PyTorch brings its own"
+        newer = "a card is newer than the table of versions, so the newest of each is tried"
+        return Stack(
+            driver=driver,
+            oldest_sm=rig.sms[0],
+            repository=None if archive else system.repository,
+            cuda=cuda,
+            system_nccl=archive.nccl if archive else cuda is not None,
+            nccl=torch.nccl if torch else None,
+            reasons=self._reasons,
+            notes=(newer,) if rig.newer_than_table else (),
+            **chosen,
         )
 
-    def fitting(rows: list[_Row]) -> list[_Row]:
-        return [
-            r for r in rows if branch >= r.driver and r.sm[0] <= min(sms) <= max(sms) <= r.sm[1]
+    def _explain_driver(self) -> None:
+        rig, pins, driver = self._rig, self._pins, self._driver
+        default = driver_choice.candidates(rig, {}, upgrade=self._upgrade)
+        if driver is rig.driver:
+            branch = module = _KEPT
+        else:
+            if "nvidia_driver" in pins:
+                branch = "nvidia_driver pins it"
+            elif default and default[0].branch != driver.branch:
+                branch = f"the pins rule out {default[0].branch}"
+            elif rig.newer_than_table:
+                branch = "the newest, for a card that is newer than the table"
+            elif driver.branch == 580:
+                branch = "supported until mid-2028, and the only one for both Pascal and CUDA 13"
+            else:
+                branch = f"the first of {rig.os}'s that suits this machine"
+            if "nvidia_kernel_module" in pins:
+                module = "nvidia_kernel_module pins it"
+            elif driver.module == "open":
+                module = "NVIDIA's choice for Turing and newer"
+            elif driver.source == "debian":
+                module = "Debian's open module doesn't build or install"
+            else:
+                module = "the open one can't run cards older than Turing"
+        self._reasons |= {
+            "source": _SOURCES[driver.source],
+            "driver_branch": branch,
+            "kernel_module": module,
+        }
+
+    def _toolkit(self) -> str | None:
+        rig, branch, pin = self._rig, self._driver.branch, self._pins.get("cuda_version")
+        usable = [
+            v for v in libraries.toolkits(rig, self._driver) if libraries.toolkit_matches(pin, v)
         ]
+        if pin and not usable:
+            known = major(pin) in table().cuda_majors
+            obstacle = libraries.cuda_obstacle(rig, branch, pin) if known else None
+            raise _Unmet(obstacle or f"{rig.os} has no such toolkit for {rig.architectures} cards")
+        if not usable:
+            self._reasons["cuda"] = f"{rig.os} has no toolkit for {rig.architectures} cards"
+            return None
+        # Extensions compile only with the major version that their PyTorch was built with.
+        pinned = [self._pinned(name) for name in ("pytorch", "vllm")]
+        leader = next((major(found[0].builds.cuda) for found in pinned if found), None)
+        usable = [version for version in usable if major(version) == leader] or usable
+        installed = [version for version in usable if version in rig.toolkits]
+        if installed and not self._upgrade:
+            self._reasons["cuda"] = _KEPT
+            return installed[0]
+        reason = f"the closest to driver {branch} that has code for {rig.architectures} cards"
+        if major(usable[0]) == leader:
+            reason += ", in the pinned library's major version"
+        self._reasons["cuda"] = "cuda_version pins it" if pin else reason
+        return max([usable[0], *installed], key=numbers)
 
-    cuda = _toolkit(system, fitting(table.cuda))
-    return Stack(
-        driver_branch=branch,
-        from_archive=branch == system.driver,
-        open_module=open_module,
-        oldest_sm=min(sms),
-        repository=system.repository,
-        cuda=cuda,
-        system_nccl=system.nccl or bool(system.repository and cuda),
-        pytorch=_library("torch", fitting(table.pytorch), python),
-        vllm=_library("vllm", fitting(table.vllm), python),
-        tensorrt=_library("tensorrt", fitting(table.tensorrt), python),
-    )
+    def _pinned(self, name: str) -> list[Release]:
+        pin = self._pins.get(f"{name}_version")
+        if pin is None:
+            return []
+        known = libraries.releases(name, self._rig.python)
+        named = [release for release in known if matches(pin, release.library.version)]
+        if not named:
+            raise _Unmet("the table of versions has no such release")
+        runnable = [release for release in named if not self._obstacle(release.builds)]
+        if not runnable:
+            raise _Unmet(self._obstacle(named[-1].builds))
+        return runnable
+
+    def _library(self, name: str, cuda: str | None) -> Library | None:
+        rig, pin = self._rig, self._pins.get(f"{name}_version")
+        known = libraries.releases(name, rig.python)
+        runnable = self._pinned(name) or [r for r in known if not self._obstacle(r.builds)]
+        best = min(runnable, key=lambda release: self._rank(release, cuda), default=None)
+        installed = rig.libraries.get(name)
+        if installed and self._stays(name, installed, best):
+            self._reasons[name] = _KEPT
+            return installed
+        if best is None:
+            title = LIBRARIES[name][1]
+            self._reasons[name] = f"{title} can't run: {self._obstacle(known[-1].builds)}"
+            return None
+        suits = f"the newest that suits driver {self._driver.branch} and {rig.architectures} cards"
+        built = f"; built with CUDA {best.builds.cuda}, for Python {best.library.python}"
+        self._reasons[name] = (f"{name}_version pins it" if pin else suits) + built
+        return best.library
+
+    def _stays(self, name: str, installed: Library, best: Release | None) -> bool:
+        if not installed.package.startswith(LIBRARIES[name][0]):
+            return False
+        if self._upgrade and best and numbers(best.library.version) > numbers(installed.version):
+            return False
+        listed = libraries.builds_of(name, installed)
+        # One that the table doesn't list is trusted only on the driver that it has been running on.
+        fits = not self._obstacle(listed) if listed else self._driver is self._rig.driver
+        return fits and matches(self._pins.get(f"{name}_version"), installed.version)
+
+    def _rank(self, release: Release, cuda: str | None) -> tuple[bool, bool]:
+        too_new = release.builds.unasked_from > self._driver.branch
+        other_major = cuda is not None and major(release.builds.cuda) != major(cuda)
+        return other_major, too_new and not self._rig.newer_than_table
+
+    def _obstacle(self, builds: Builds) -> str | None:
+        return libraries.release_obstacle(self._rig, self._driver.branch, builds)
 
 
-def _toolkit(system: _System, rows: list[_Row]) -> str | None:
-    if system.repository is None:
-        return system.cuda
-    if not rows:
-        return None
-    # Within a major version, a newer toolkit's programs run on an older driver.
-    version = max(rows[0].version, system.repository.oldest_cuda, key=_numbers)
-    return version if _numbers(version)[0] == _numbers(rows[0].version)[0] else None
-
-
-def _library(name: str, rows: list[_Row], system_python: str) -> Library | None:
-    for python in (system_python, _OTHER_PYTHON):
-        for row in rows:
-            if _numbers(row.python[0]) <= _numbers(python) <= _numbers(row.python[1]):
-                return Library(row.package or name, row.version, python)
+def _why_not(rig: Rig, pins: Pins) -> str | None:
+    try:
+        _first_that_fits(rig, pins)
+    except _Unmet as reason:
+        return str(reason)
     return None
 
 
-def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, version.split(".")))
+def _blame(rig: Rig, pins: Pins) -> ProvisionError:
+    """Names the first pin that can't join those before it, and the nearest value that can."""
+    if why := _why_not(rig, {}):
+        return ProvisionError(f"{why}.")
+    earlier: dict[str, str] = {}
+    for name, pin in pins.items():
+        if why := _why_not(rig, {**earlier, name: pin}):
+            break
+        earlier[name] = pin
+    nearest = _nearest(rig, earlier, name, pin)
+    advice = f"The nearest that can is {name}: {nearest}" if nearest else f"None can; unset {name}"
+    for other, its_pin in earlier.items():
+        rest = {key: value for key, value in earlier.items() if key != other}
+        if instead := _nearest(rig, {**rest, name: pin}, other, its_pin):
+            advice += f". Or keep it, with {other}: {instead}"
+    return BadInput(f"{name}: {pin} can't work: {why}. {advice}.")
 
 
-@functools.cache
-def _table() -> _Table:
-    return msgspec.toml.decode(Path(__file__).with_name("stack.toml").read_bytes(), type=_Table)
+def _nearest(rig: Rig, others: Pins, name: str, pin: str) -> str | None:
+    """The closest below the pin, or else above it. A branch is the closest in either direction."""
+    working = [value for value in _values(rig, name) if not _why_not(rig, {**others, name: value})]
+    if name == "nvidia_driver":
+        return min(working, key=lambda branch: abs(int(branch) - numbers(pin)[0]), default=None)
+    working.sort(key=numbers)
+    below = [value for value in working if numbers(value) <= numbers(pin)]
+    return next(iter([*reversed(below), *working]), None)
+
+
+def _values(rig: Rig, name: str) -> list[str]:
+    offers = table().systems[rig.os].drivers
+    if name == "nvidia_driver":
+        installed = [rig.driver.branch] if rig.driver else []
+        return [str(branch) for offer in offers for branch in (*offer.branches, *installed)]
+    if name == "nvidia_source":
+        return [offer.source for offer in offers]
+    if name == "nvidia_kernel_module":
+        return list(table().modules)
+    if name == "cuda_version":
+        return list(table().toolkits)
+    known = libraries.releases(name.removesuffix("_version"), rig.python)
+    return [release.library.version.partition(".post")[0] for release in known]

@@ -17,3 +17,5 @@ class Target:
     sudo_password: str | None = field(default=None, repr=False)
     python: str = "python3"
     local: bool = False
+    # If not, a container is entered as the login's own user.
+    needs_root: bool = True

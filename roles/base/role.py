@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from provision.api import (
     Facts,
+    File,
     Item,
     Node,
     NotApplicable,
@@ -35,6 +36,16 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
     yield from _network_names(node, settings)
 
     yield Stage.SYSTEM
+    if proxy := node.settings["provision"].proxy:
+        # For automatic updates, which run without us.
+        text = node.render("base/proxy.conf.j2", general=node.settings["provision"])
+        private = "@" in proxy
+        yield File(
+            "/etc/apt/apt.conf.d/90provision-proxy",
+            text,
+            0o600 if private else 0o644,
+            secret=private,
+        )
     yield PackageDatabase()
     yield Packages("base", (*PACKAGES, *settings.packages))
     if settings.timezone:

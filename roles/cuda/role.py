@@ -6,7 +6,6 @@ from typing import Annotated
 from provision.api import (
     DEBIAN_NON_FREE,
     NO_GPU,
-    AptRepository,
     Item,
     Needs,
     Node,
@@ -14,23 +13,34 @@ from provision.api import (
     Packages,
     RoleSettings,
     Space,
+    Version,
     doc,
-    plan_driver,
 )
 
-_KEYRING = "/usr/share/keyrings/cuda-archive-keyring.gpg"
 NO_TOOLKIT = "no toolkit for this system can compile for these cards"
 
 
 class Settings(RoleSettings, frozen=True):
+    version: Annotated[Version | None, doc("Pins the toolkit, as in 12.6.")] = None
     repository: Annotated[
         str,
         doc(
-            "NVIDIA's apt repositories, or a mirror of them. Used on Ubuntu.",
+            "NVIDIA's apt repositories, or a mirror of them.",
             pattern=r"^(https?|file)://[^\s#@]+$",
             hint="a URL with no password in it",
         ),
     ] = "https://developer.download.nvidia.com/compute/cuda/repos"
+    repository_fingerprint: (
+        Annotated[
+            str,
+            doc(
+                "The key of a mirror that signs with its own. Unset, only NVIDIA's is trusted.",
+                pattern=r"^([0-9A-Fa-f] *){40}$",
+                hint="40 hexadecimal digits",
+            ),
+        ]
+        | None
+    ) = None
 
 
 def resources(node: Node, settings: Settings) -> Iterator[Item]:
@@ -43,19 +53,14 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
         toolkit, folder = "nvidia-cuda-toolkit", "/usr"
         yield DEBIAN_NON_FREE
     else:
-        toolkit, folder = (
-            f"cuda-toolkit-{stack.cuda.replace('.', '-')}",
-            f"/usr/local/cuda-{stack.cuda}",
-        )
-        yield Packages("gpg", ["gpg"])
-        # A driver that came from this repository must keep its updates.
-        if not ("cuda-keyring" in node.facts.packages and plan_driver(node.facts, stack).kept):
-            yield node.template("cuda/preferences.j2", "/etc/apt/preferences.d/00-provision-cuda")
-        url = f"{settings.repository.rstrip('/')}/{stack.repository.name}/x86_64/"
-        yield AptRepository(
-            "cuda", url, url + stack.repository.key, stack.repository.fingerprint, _KEYRING
-        )
+        # Not "cuda" or "cuda-13-0", which bring a driver of their own.
+        toolkit = f"cuda-toolkit-{stack.cuda.replace('.', '-')}"
+        folder = f"/usr/local/cuda-{stack.cuda}"
+        if not node.takes_driver_from_nvidia:
+            path = "/etc/apt/preferences.d/00-provision-cuda"
+            yield node.template("cuda/preferences.j2", path, toolkit=True)
+        yield from node.nvidia_repository()
     if toolkit not in node.facts.packages:
         yield Space(9)
-    yield Packages("the CUDA toolkit", [toolkit, "g++"])
+    yield Packages("the CUDA toolkit", [toolkit, "g++"], newest=node.upgrade)
     yield node.template("cuda/profile.sh.j2", "/etc/profile.d/provision-cuda.sh", folder=folder)

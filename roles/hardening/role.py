@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from provision.api import BadInput, Item, Node, NotApplicable, PamModule, Stage
 
 from . import firewall, kernel, logins, records, ssh
+from .firewall import readings
 from .settings import Settings
 
-__all__ = ["Settings", "resources"]
+__all__ = ["Settings", "readings", "resources"]
 
 RENTED = "a rented container's access is its provider's"
 PAM_EDITED = "PAM's common files are edited by hand, and are left alone"

@@ -1,3 +1,6 @@
+import re
+
+import pytest
 from testinfra.host import Host
 
 from provision.api import (
@@ -9,23 +12,25 @@ from provision.api import (
     not_proven,
     output,
     parse_cards,
-    plan_driver,
 )
 
-from .role import PROBE, Settings, unseen_cards
+from .diagnosis import unseen_cards
+from .power_checks import *  # noqa: F403
+from .role import PROBE, has_fabric
+from .settings import Settings
 
 
 def test_driver_is_installed(host: Host, node: Node, stack: Stack) -> None:
-    driver = plan_driver(node.facts, stack)
-    if driver.kept and node.facts.container:
+    if node.rig.hosts_driver:
         not_applicable("the driver is the container's host's")
-    for name in driver.packages:
+    for name in node.driver_plan.packages:
         assert host.package(name).is_installed, f"{name} isn't installed"
     newest = output(host, "ls -v /boot/vmlinuz-*").splitlines()[-1].removeprefix("/boot/vmlinuz-")
     kernel = node.facts.boot.kernel if node.facts.boot else newest
-    found = host.run("modinfo -k %s --field version nvidia nvidia-current", kernel).stdout
+    names = "nvidia nvidia-current nvidia-current-open"
+    found = host.run(f"modinfo -k %s --field version {names}", kernel).stdout
     expect(
-        f"the module's branch for kernel {kernel}", found.split(".")[0], str(stack.driver_branch)
+        f"the module's branch for kernel {kernel}", found.split(".")[0], str(stack.driver.branch)
     )
 
 
@@ -38,7 +43,7 @@ def test_bus_shows_the_expected_cards(node: Node, stack: Stack, settings: Settin
 
 
 def test_driver_sees_every_card(node: Node, fitted: None) -> None:
-    problem = unseen_cards(node.facts)
+    problem = unseen_cards(node)
     assert problem is None, problem
 
 
@@ -59,10 +64,31 @@ def test_every_card_runs_a_cuda_kernel(
 
 
 def test_driver_stays_loaded(host: Host, node: Node, stack: Stack, fitted: None) -> None:
-    if plan_driver(node.facts, stack).kept:
+    if node.driver_plan.kept:
         not_applicable("the driver was installed by somebody else")
     expect_service(host, "nvidia-persistenced")
-    if node.facts.nvswitch:
-        expect_service(host, "nvidia-fabricmanager")
     modes = output(host, "nvidia-smi --query-gpu=persistence_mode --format=csv,noheader")
     expect("persistence mode", set(modes.split()), {"Enabled"})
+
+
+def test_fabric_is_trained(host: Host, node: Node, fitted: None) -> None:
+    if not has_fabric(node) or node.rig.hosts_driver:
+        not_applicable("this node runs no NVSwitch")
+    expect_service(host, "nvidia-fabricmanager")
+    report = output(host, "nvidia-smi -q")
+    # Boards before Hopper report N/A.
+    for state in re.findall(
+        r"(?m)^\s*Fabric\n\s*State\s*: (?!N/A)(.*)\n\s*Status\s*: (.*)", report
+    ):
+        expect("the fabric's state", ", ".join(state), "Completed, Success")
+
+
+def test_containers_can_use_the_cards(
+    host: Host, node: Node, stack: Stack, settings: Settings, request: pytest.FixtureRequest
+) -> None:
+    if not settings.container_toolkit:
+        not_applicable("nvidia_container_toolkit is off")
+    request.getfixturevalue("idle_gpus")
+    listing = output(host, "nvidia-container-cli info")
+    missing = [gpu.address for gpu in node.facts.driver.gpus if gpu.uuid not in listing]
+    assert not missing, f"the container toolkit doesn't see {', '.join(missing)}"

@@ -1,13 +1,10 @@
-"""The NVIDIA driver, and proof that every card on the bus runs a CUDA kernel."""
+"""The NVIDIA driver, power limits, and proof that every card on the bus runs a CUDA kernel."""
 
 from collections.abc import Iterator
-from typing import Annotated
 
 from provision.api import (
-    DEBIAN_NON_FREE,
     NO_GPU,
     Command,
-    Facts,
     Item,
     KernelModule,
     Node,
@@ -17,34 +14,21 @@ from provision.api import (
     PersistenceMode,
     ProvisionError,
     Reboot,
-    RoleSettings,
+    Resource,
     Service,
-    Space,
     Stage,
-    checked,
-    doc,
-    parse_cards,
-    plan_driver,
 )
+
+from . import diagnosis, driver, power
+from .settings import Settings
+
+__all__ = ["Settings", "readings", "resources"]
 
 PROBE = ("python3", "/opt/provision/cuda_probe.py")
 
 
-class Settings(RoleSettings, frozen=True):
-    expected_gpus: (
-        Annotated[int, doc("How many cards the node must have. 0 declares it has none.", ge=0)]
-        | None
-    ) = None
-    install_for: Annotated[
-        str | None, doc("Cards that aren't fitted yet, as in 3x3090, to install the stack for.")
-    ] = None
-    accepted_findings: Annotated[
-        dict[str, str], doc("Findings of inspect that you accept, by id, each with its reason.")
-    ] = {}  # noqa: RUF012
-
-    def __post_init__(self) -> None:
-        if self.install_for is not None:
-            checked("nvidia_install_for", parse_cards, self.install_for)
+def readings(settings: Settings) -> dict[str, list[str]]:
+    return {} if settings.expected_gpus == 0 else diagnosis.READINGS | power.readings(settings)
 
 
 def resources(node: Node, settings: Settings) -> Iterator[Item]:
@@ -52,43 +36,43 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
     if stack is None:
         yield NotApplicable("the driver", NO_GPU)
         return
-    driver = plan_driver(facts, stack)
-    if facts.driver.gpus and (problem := unseen_cards(facts)):
+    if node.has_driver and facts.driver.gpus and (problem := diagnosis.unseen_cards(node)):
         raise ProvisionError(problem)
-    probe = node.payload("cuda_probe.py")
-    packages = Packages("the NVIDIA driver", driver.packages, together=not driver.kept)
+    if fault := diagnosis.hardware_fault(node):
+        raise ProvisionError(fault)
+    kept = node.driver_plan.kept
+    probe, packages = node.payload("cuda_probe.py"), driver.packages(node, stack, settings)
+    yield from map(Note, stack.notes)
     yield probe
-    if any(
-        name.startswith("linux-modules-nvidia-") for name in (*facts.packages, *driver.packages)
-    ):
-        yield node.template("nvidia/updates.conf.j2", "/etc/apt/apt.conf.d/91provision-nvidia")
-    if driver.kept:
-        yield Note(f"keeping driver {facts.driver.version}, which is already installed")
+    yield from driver.before(node, stack, settings)
+    if kept and "nouveau" not in facts.modules:
         yield packages
     else:
-        yield from _install(node, packages)
-    if not (driver.kept and facts.container):
+        yield from _without_nouveau(node, packages)
+    if not node.rig.hosts_driver:
         yield KernelModule("nvidia")
     if facts.cards and not facts.container:
         broken = facts.driver.version is None or facts.driver.error is not None
-        after = [] if driver.kept else [packages]
+        after = [] if isinstance(packages, Packages) else [packages]
         yield Reboot("the NVIDIA driver", after, due=broken and not facts.driver.gpus)
-    if not driver.kept:
+    if settings.container_toolkit:
+        yield Packages("the container toolkit", ["nvidia-container-toolkit"], node.upgrade)
+    if not kept:
         yield from _services(node)
+    yield from power.resources(node, settings)
     yield from node.gpu_proof("a CUDA kernel on each card", PROBE, [probe, packages])
 
 
-def _install(node: Node, packages: Packages) -> Iterator[Item]:
-    if not node.facts.ubuntu:
-        yield DEBIAN_NON_FREE
-    if not node.has_driver:
-        yield Space(3)
-    yield node.template("nvidia/nouveau.conf.j2", "/etc/modprobe.d/provision-nouveau.conf")
-    yield packages
+def has_fabric(node: Node) -> bool:
+    return node.rig.nvswitch or node.rig.subnet_managed
+
+
+def _without_nouveau(node: Node, packages: Resource) -> Iterator[Item]:
+    blacklist = node.template("nvidia/nouveau.conf.j2", "/etc/modprobe.d/provision-nouveau.conf")
+    yield from (blacklist, packages)
     if "nouveau" in node.facts.modules:
-        yield Command(
-            "update-initramfs", ["update-initramfs", "-u"], run_on=[packages], timeout=900
-        )
+        argv = ["update-initramfs", "-u", "-k", "all"]
+        yield Command("update-initramfs", argv, run_on=[blacklist, packages])
 
 
 def _services(node: Node) -> Iterator[Item]:
@@ -99,18 +83,5 @@ def _services(node: Node) -> Iterator[Item]:
         yield Stage.CARDS
         yield Service("nvidia-persistenced", restart_on=drop_ins)
         yield PersistenceMode()
-        if node.facts.nvswitch:
+        if has_fabric(node):
             yield Service("nvidia-fabricmanager")
-
-
-def unseen_cards(facts: Facts) -> str | None:
-    seen = {gpu.address for gpu in facts.driver.gpus}
-    missing = [card.address for card in facts.cards if card.address not in seen]
-    if not missing and len(seen) == len(facts.cards):
-        return None
-    return (
-        f"the PCI bus shows {len(facts.cards)} GPUs, the driver sees {len(seen)}"
-        + (f"; missing: {', '.join(missing)}. " if missing else ". ")
-        + (f"nvidia-smi says: {facts.driver.error} " if facts.driver.error else "")
-        + '"journalctl -k -g NVRM" on the node gives the driver\'s reason.'
-    )

@@ -1,36 +1,100 @@
-"""A PyTorch environment whose build suits the driver and the cards."""
+"""A PyTorch environment whose build suits the driver and the cards, with DeepSpeed on request."""
 
 from collections.abc import Iterator
 from typing import Annotated
 
 from provision.api import (
+    BadInput,
     Item,
+    Library,
+    Needs,
     Node,
     NotApplicable,
+    Packages,
     PythonEnvironment,
     Requirement,
     RoleSettings,
+    Stack,
+    Version,
     doc,
 )
+from provision.sizing.libraries import builds_of, cpu_pytorch
+from provision.sizing.table import major, table
 
 PROBE = ("pytorch-python", "/opt/provision/torch_probe.py")
+DEEPSPEED_PROBE = ("pytorch-python", "/opt/provision/deepspeed_probe.py")
 
 
 class Settings(RoleSettings, frozen=True):
+    version: Annotated[Version | None, doc("Pins PyTorch, as in 2.10 or 2.7.1.")] = None
+    deepspeed: Annotated[bool, doc("Add DeepSpeed, and the deepspeed command.")] = False
+    cpu: Annotated[bool, doc("Install it on a node that is declared to have no GPU, too.")] = False
     packages: Annotated[tuple[Requirement, ...], doc("More packages for the environment.")] = ()
 
 
+def library_of(node: Node, settings: Settings) -> Library | None:
+    if node.stack:
+        return node.stack.pytorch
+    installed = None if node.upgrade else node.facts.libraries.get("pytorch")
+    return cpu_pytorch(node.facts.python, settings.version, installed) if settings.cpu else None
+
+
 def resources(node: Node, settings: Settings) -> Iterator[Item]:
-    library = node.stack.pytorch if node.stack else None
+    library = library_of(node, settings)
     if library is None:
         yield NotApplicable("PyTorch", node.why_no_library)
         return
     # The burn-in runs in this environment too.
-    extras = ["numpy", "nvidia-ml-py", *settings.packages]
-    items = [
-        *node.environment("pytorch", library, extras, gigabytes=8),
-        node.payload("torch_probe.py"),
-    ]
+    extras = ["numpy", "nvidia-ml-py"]
+    if settings.deepspeed:
+        extras.append("deepspeed" if _has_deepspeed(node) else f"deepspeed=={table().deepspeed}")
+        yield from _deepspeed(node, library)
+    yield node.payload("torch_probe.py")
+    items = list(
+        node.environment(
+            "pytorch",
+            library,
+            [*extras, *settings.packages],
+            gigabytes=8,
+            needs_driver=node.stack is not None,
+            proof=PROBE[1:],
+        )
+    )
     yield from items
-    triggers = [item for item in items if isinstance(item, PythonEnvironment)]
-    yield from node.gpu_proof("a matrix product on each card", PROBE, triggers)
+    if node.stack:
+        triggers = [item for item in items if isinstance(item, PythonEnvironment)]
+        yield from node.gpu_proof("a matrix product on each card", PROBE, triggers)
+        if settings.deepspeed:
+            yield from node.gpu_proof("a step of DeepSpeed's optimiser", DEEPSPEED_PROBE, triggers)
+
+
+def readings(settings: Settings) -> dict[str, list[str]]:
+    launcher = "/opt/provision/envs/pytorch/bin/deepspeed"
+    return {"pytorch_deepspeed": ["ls", launcher]} if settings.deepspeed else {}
+
+
+def _has_deepspeed(node: Node) -> bool:
+    """Then its version stays, unless the environment is being built anew."""
+    staying = library_of(node, node.settings["pytorch"]) == node.facts.libraries.get("pytorch")
+    return bool(node.reading("pytorch_deepspeed")) and staying and not node.upgrade
+
+
+def _deepspeed(node: Node, library: Library) -> Iterator[Item]:
+    if node.stack:
+        _require_compiler(node.stack, library)
+        installed = any("cuda-toolkit" in name for name in node.facts.packages)
+        yield Needs("the CUDA toolkit, for DeepSpeed's kernels", "cuda", installed)
+    # For offloading to NVMe.
+    yield Packages("DeepSpeed's libraries", ["libaio-dev"])
+    yield node.payload("deepspeed_probe.py")
+    yield node.template("pytorch/deepspeed.sh.j2", "/usr/local/bin/deepspeed", mode=0o755)
+
+
+def _require_compiler(stack: Stack, library: Library) -> None:
+    builds = builds_of("pytorch", library)
+    if builds and major(stack.cuda or "") != major(builds.cuda):
+        raise BadInput(
+            f"DeepSpeed compiles its kernels, so it needs a toolkit of CUDA {major(builds.cuda)} "
+            f"for PyTorch {library.version}. This node's is {stack.cuda or 'missing'}. "
+            "Pin cuda_version or pytorch_version to match."
+        )

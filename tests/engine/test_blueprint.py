@@ -14,6 +14,8 @@ from provision.errors import BadInput, ProvisionError
 from provision.hardware.facts import Account, Card, Listener
 from tests.support.rigs import FOLDER, RIGS, node_of, with_driver, with_facts
 
+DRIVER = "nvidia-driver:nvidia driver"
+
 
 def blueprint_of(node):
     skipped = node.settings["provision"].skip_roles
@@ -49,7 +51,7 @@ def after_reboot(node):
     wanted = resources(node)
     installed = {
         name: "1" for key in wanted if key.startswith("packages:") for name in wanted[key].names
-    }
+    } | {name: "6.8.0" if "linux" in name else "580.95.05" for name in wanted[DRIVER].packages}
     arguments = (*node.facts.kernel_arguments, *blueprint_of(node).trial["tuning"])
     packages = installed | node.facts.packages
     return with_facts(
@@ -87,7 +89,7 @@ def test_what_is_deferred_is_still_owed():
         step["resource"]["name"]: step["owes"]
         for step in blueprint.batch(blueprint.steps, [])["steps"]
     }
-    assert "command:a CUDA kernel on each card" in owes["the NVIDIA driver"]
+    assert "command:a CUDA kernel on each card" in owes["nvidia driver"]
     assert "service:provision-vllm" in owes["/etc/systemd/system/provision-vllm.service"]
 
 
@@ -102,9 +104,7 @@ def test_a_p40_gets_the_proprietary_module_and_a_pytorch_with_pascal_code():
     wanted = resources(
         node_of("company", "nvidia_expected_gpus=1", cards=(Card("0000:04:00.0", 0x1B38),))
     )
-    assert (
-        wanted["packages:the NVIDIA driver"].names[0] == "linux-modules-nvidia-580-server-generic"
-    )
+    assert wanted[DRIVER].packages[0] == "linux-modules-nvidia-580-server-generic"
     assert "cuda-toolkit-12-9" in wanted["packages:the CUDA toolkit"].names
     assert wanted["python-environment:pytorch"].packages["torch"] == "2.7.1"
     assert "python-environment:vllm" not in wanted

@@ -12,6 +12,7 @@ from provision.agent.resources.authorized_key import AuthorizedKey
 from provision.agent.resources.command import Command
 from provision.agent.resources.directory import Directory
 from provision.agent.resources.dpkg import PackageDatabase
+from provision.agent.resources.environment_draft import EnvironmentDraft
 from provision.agent.resources.file import File
 from provision.agent.resources.firewall import Firewall
 from provision.agent.resources.first_password import FirstPassword
@@ -19,6 +20,7 @@ from provision.agent.resources.kernel_arguments import KernelArguments
 from provision.agent.resources.kernel_module import KernelModule
 from provision.agent.resources.kernel_value import KernelValue
 from provision.agent.resources.membership import Membership
+from provision.agent.resources.nvidia_driver import NvidiaDriver
 from provision.agent.resources.packages import Packages
 from provision.agent.resources.pam_module import PamModule
 from provision.agent.resources.persistence_mode import PersistenceMode
@@ -39,6 +41,7 @@ __all__ = [
     "AuthorizedKey",
     "Command",
     "Directory",
+    "EnvironmentDraft",
     "File",
     "Firewall",
     "FirstPassword",
@@ -46,6 +49,7 @@ __all__ = [
     "KernelModule",
     "KernelValue",
     "Membership",
+    "NvidiaDriver",
     "PackageDatabase",
     "Packages",
     "PamModule",

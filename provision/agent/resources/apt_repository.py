@@ -24,6 +24,7 @@ class AptRepository(Resource):
     keyring: str
 
     kind = "apt-repository"
+    shared = True
 
     def expected(self) -> State:
         if self._listed_by_someone_else():

@@ -1,7 +1,7 @@
+import time
 from dataclasses import dataclass
-from pathlib import Path
 
-from provision.agent import grub
+from provision.agent import dkms, grub
 from provision.agent.process import StepError, output, run
 from provision.agent.resources.resource import Resource, State
 
@@ -17,18 +17,22 @@ class KernelModule(Resource):
 
     def probe(self) -> State:
         kernel = grub.next_kernel() or "none"
-        # Debian's has a suffix.
-        names = (self.name, f"{self.name}-current")
+        # Debian's have a suffix.
+        names = (self.name, f"{self.name}-current", f"{self.name}-current-open")
         built = any(output("modinfo", "-k", kernel, "--field=vermagic", name) for name in names)
         return self.expected() if built else {}
 
     def fix(self) -> None:
         kernel = grub.next_kernel()
-        sources = sorted(Path("/var/lib/dkms").glob(f"{self.name}*/*/source"))
+        sources = sorted(dkms.TREE.glob(f"{self.name}*/*/source"))
         if kernel is None or not sources:
             raise StepError(
                 f"kernel {kernel}, which boots next, lacks this module, and DKMS has no source for "
                 "it. Install the driver's package for that kernel, or remove that kernel."
             )
         module = "/".join(sources[-1].parts[-3:-1])
-        run("dkms", "install", "--force", module, "-k", kernel, timeout=3600)
+        began = time.time()
+        try:
+            run("dkms", "install", "--force", module, "-k", kernel, timeout=3600)
+        except StepError as error:
+            raise StepError(dkms.failure(began) or error) from None

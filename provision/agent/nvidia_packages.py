@@ -1,0 +1,31 @@
+"""Telling the driver's packages from NVIDIA's other ones, under any publisher's names."""
+
+import re
+from collections.abc import Mapping
+
+PINS = "/etc/apt/preferences.d/00-nvidia-provision"
+_SIGNED = re.compile(r"linux-(modules|objects|signatures)-nvidia-\d.*")
+_VERSION = re.compile(r"(?:\d+:)?([3-9]\d\d\.\d+(?:\.\d+)?)")
+# Several versions of these may be installed, or theirs needn't be the driver's.
+_LOOSE = re.compile(
+    r"nvidia-(settings|firmware-\d.*|modprobe|persistenced|xconfig|detect)|libnvidia-egl.*"
+)
+
+
+def is_module(name: str) -> bool:
+    return bool(_SIGNED.fullmatch(name) or re.fullmatch(r"nvidia-(.*-)?(?<!no-)dkms(-.*)?", name))
+
+
+def versions(packages: Mapping[str, str]) -> dict[str, str]:
+    """The driver version of each package that must have the same one as the others."""
+    return {
+        name: found[1]
+        for name, version in packages.items()
+        if re.search(r"nvidia|^libcuda|^libnv|^cuda-drivers", name)
+        and not _LOOSE.fullmatch(name)
+        and (found := _VERSION.match(version))
+    }
+
+
+def of_driver(packages: Mapping[str, str]) -> list[str]:
+    return sorted({*versions(packages), *filter(is_module, packages)})

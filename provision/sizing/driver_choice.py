@@ -1,0 +1,82 @@
+"""Which drivers could run a rig's cards, in order of preference."""
+
+from collections.abc import Iterator
+
+from provision.sizing.rig import DriverChoice, Pins, Rig
+from provision.sizing.table import Module, matches, numbers, table, within
+
+
+def candidates(rig: Rig, pins: Pins, *, upgrade: bool) -> list[DriverChoice]:
+    installed = rig.driver
+    kept = [installed] if installed and _fits(rig, installed) and _obeys(installed, pins) else []
+    if rig.hosts_driver:
+        return kept
+    offered = [driver for driver in offers(rig, pins) if not obstacle(rig, driver)]
+    if rig.newer_than_table:
+        offered.sort(key=lambda driver: -driver.branch)
+    if not (upgrade and kept):
+        return [*kept, *offered]
+    # An upgrade goes to the default or, from a newer branch, stays. It keeps the kind of module.
+    offered.sort(key=lambda driver: driver.module != kept[0].module and bool(kept[0].source))
+    newer = offered[:1] if offered and offered[0].branch > kept[0].branch else []
+    return [*newer, *kept, *offered]
+
+
+def offers(rig: Rig, pins: Pins) -> Iterator[DriverChoice]:
+    pin = pins.get("nvidia_driver", "")
+    for offer in table().systems[rig.os].drivers:
+        # An archive has only its latest build of a branch.
+        if "." in pin and offer.source != "nvidia":
+            continue
+        modules: list[Module] = ["open", "proprietary"]
+        if offer.source == "debian" and "nvidia_kernel_module" not in pins:
+            modules = ["proprietary"]
+        for branch in offer.branches:
+            drivers = (DriverChoice(offer.source, branch, module) for module in modules)
+            yield from (driver for driver in drivers if _obeys(driver, pins))
+
+
+def obstacle(rig: Rig, driver: DriverChoice) -> str | None:
+    if not _fits(rig, driver):
+        return f"the {driver.module} module of {driver.branch} can't run {rig.architectures} cards"
+    if rig.subnet_managed and driver.source != "nvidia":
+        return "only NVIDIA's repository has the subnet manager that these NVSwitches need"
+    if rig.nvswitch and driver.source == "debian":
+        return "NVSwitch boards need a fabric manager, which Debian's archive lacks"
+    if rig.signed_only and driver.source != "ubuntu":
+        return (
+            "Secure Boot is on, and would refuse a module that DKMS builds. Only Ubuntu's archive "
+            "has signed ones. For another, turn it off in the firmware, or enrol DKMS's key with "
+            '"mokutil --import"'
+        )
+    return None
+
+
+def why_none(rig: Rig, pins: Pins) -> str:
+    if rig.hosts_driver and rig.driver:
+        return f"the driver, {rig.driver.version}, is the container's host's"
+    offered = list(offers(rig, pins))
+    fitting = [driver for driver in offered if _fits(rig, driver)]
+    if not offered:
+        return f"{rig.os} has no such driver"
+    if not (fitting or pins):
+        return (
+            f"no kernel module runs {rig.architectures} cards together: Blackwell needs the open "
+            "kernel module, and cards before Turing the proprietary one. Put them in two nodes"
+        )
+    return obstacle(rig, (fitting or offered)[-1]) or "no driver fits"
+
+
+def _fits(rig: Rig, driver: DriverChoice) -> bool:
+    rows = [row for row in table().modules[driver.module] if within(row.branches, driver.branch)]
+    return all(any(within(row.sm, sm) for row in rows) for sm in rig.sms)
+
+
+def _obeys(driver: DriverChoice, pins: Pins) -> bool:
+    pin = pins.get("nvidia_driver")
+    if pin and not (
+        matches(pin, driver.version) if driver.version else numbers(pin)[0] == driver.branch
+    ):
+        return False
+    wanted = (pins.get("nvidia_source"), pins.get("nvidia_kernel_module"))
+    return wanted[0] in (None, driver.source) and wanted[1] in (None, driver.module)

@@ -1,0 +1,97 @@
+"""Which toolkits and Python libraries a driver and the cards can run."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from provision.errors import BadInput, did_you_mean
+from provision.hardware.facts import Library
+from provision.sizing.rig import DriverChoice, Rig
+from provision.sizing.table import Builds, Offer, major, matches, numbers, table, within
+
+# By role: the package, and what people call it.
+LIBRARIES = {
+    "pytorch": ("torch", "PyTorch"),
+    "vllm": ("vllm", "vLLM"),
+    "tensorrt": ("tensorrt", "TensorRT"),
+}
+
+
+@dataclass(frozen=True)
+class Release:
+    library: Library
+    builds: Builds
+
+
+@functools.cache
+def releases(name: str, python: str) -> Sequence[Release]:
+    """Newest first, within each package. Those for the system's Python come before the others."""
+    found = []
+    for builds in getattr(table(), name):
+        native = numbers(builds.python[0]) <= numbers(python) <= numbers(builds.python[1])
+        interpreter = python if native else table().other_python
+        package = builds.package or LIBRARIES[name][0]
+        found += [Release(Library(package, v, interpreter), builds) for v in builds.releases]
+    return sorted(found, key=lambda release: release.library.python != python)
+
+
+def release_obstacle(rig: Rig, branch: int, builds: Builds) -> str | None:
+    if not within(builds.sm, *rig.sms):
+        return f"it has no code for {rig.architectures} cards"
+    return cuda_obstacle(rig, branch, builds.cuda)
+
+
+def cuda_obstacle(rig: Rig, branch: int, cuda: str) -> str | None:
+    needs = table().cuda_majors[major(cuda)]
+    if not within(needs.sm, *rig.sms):
+        return f"CUDA {major(cuda)} has no code for {rig.architectures} cards"
+    if branch < needs.driver:
+        return f"CUDA {major(cuda)} needs driver {needs.driver} or newer"
+    return None
+
+
+def archive_of(rig: Rig, driver: DriverChoice) -> Offer | None:
+    """Debian's archive, if the toolkit must come from there, as the driver does."""
+    for offer in table().systems[rig.os].drivers:
+        has_it = driver.source is None and driver.branch in offer.branches
+        if offer.cuda and (driver.source == offer.source or has_it):
+            return offer
+    return None
+
+
+def toolkits(rig: Rig, driver: DriverChoice) -> list[str]:
+    """The newest that came with this driver or before it, then older ones, then newer ones."""
+    known, archive = table().toolkits, archive_of(rig, driver)
+    oldest = numbers(table().systems[rig.os].repository.oldest_cuda)
+    offered = [archive.cuda or ""] if archive else [v for v in known if numbers(v) >= oldest]
+    usable = [
+        version
+        for version in offered
+        if not cuda_obstacle(rig, driver.branch, version)
+        and rig.sms[-1] <= known[version].newest_sm
+    ]
+    earlier = [version for version in usable if known[version].driver <= driver.branch]
+    return [*reversed(earlier), *(version for version in usable if version not in earlier)]
+
+
+def toolkit_matches(pin: str | None, version: str) -> bool:
+    """apt gives the latest patch of a toolkit, so 12.6.3 means 12.6."""
+    return matches(pin and ".".join(pin.split(".")[:2]), version)
+
+
+def builds_of(name: str, library: Library | None) -> Builds | None:
+    """None for a release that the table doesn't list."""
+    listed = releases(name, library.python) if library else []
+    return next((release.builds for release in listed if release.library == library), None)
+
+
+def cpu_pytorch(python: str, pin: str | None, installed: Library | None) -> Library:
+    """For a node with no GPU."""
+    if installed and matches(pin, installed.version):
+        return installed
+    known = sorted(releases("pytorch", python), key=lambda r: r.builds.unasked_from > 0)
+    for release in known:
+        if matches(pin, release.library.version):
+            return release.library
+    advice = did_you_mean(pin or "", (release.library.version for release in known))
+    raise BadInput(f"pytorch_version: the table of versions has no {pin}.{advice}")

@@ -1,0 +1,113 @@
+"""stack.toml, as types."""
+
+import functools
+import re
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+Source = Literal["ubuntu", "debian", "nvidia"]
+Module = Literal["open", "proprietary"]
+Range = tuple[int, int]
+_ANY = (0, 999)
+
+
+class _Row(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Repository(_Row, frozen=True):
+    name: str
+    key: str
+    fingerprint: str
+    oldest_cuda: str
+
+
+class Offer(_Row, frozen=True):
+    source: Source
+    branches: list[int]
+    cuda: str | None = None
+    nccl: bool = False
+
+
+class System(_Row, frozen=True):
+    python: str
+    drivers: list[Offer]
+    repository: Repository
+    compiler: str | None = None
+
+
+class ModuleSupport(_Row, frozen=True):
+    sm: Range
+    branches: Range
+
+
+class CudaMajor(_Row, frozen=True):
+    driver: int
+    sm: Range
+
+
+class Toolkit(_Row, frozen=True):
+    driver: int
+    newest_sm: int = _ANY[1]
+
+
+class Route(_Row, frozen=True):
+    source: Source
+    system: str
+    module: str
+    names: list[str]
+    branches: Range = _ANY
+    fabric: list[str] = []
+    optional: list[str] = []
+
+
+class Builds(_Row, frozen=True):
+    releases: list[str]
+    cuda: str
+    sm: Range = _ANY
+    python: tuple[str, str] = ("3.10", "3.14")
+    package: str | None = None
+    nccl: str | None = None
+    unasked_from: int = 0
+
+
+class Table(_Row, frozen=True):
+    newest_device: int
+    subnet_managed: list[int]
+    deepspeed: str
+    other_python: str
+    modules: dict[Module, list[ModuleSupport]]
+    cuda_majors: dict[str, CudaMajor]
+    toolkits: dict[str, Toolkit]
+    systems: dict[str, System]
+    packages: list[Route]
+    nvidia_fabric: dict[str, list[str]]
+    pytorch: list[Builds]
+    vllm: list[Builds]
+    tensorrt: list[Builds]
+
+
+@functools.cache
+def table() -> Table:
+    return msgspec.toml.decode(Path(__file__).with_name("stack.toml").read_bytes(), type=Table)
+
+
+def within(limits: Range, *values: int) -> bool:
+    return all(limits[0] <= value <= limits[1] for value in values)
+
+
+@functools.cache
+def numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
+
+
+def major(version: str) -> str:
+    return version.partition(".")[0]
+
+
+def matches(pin: str | None, version: str) -> bool:
+    """A pin is the start of a version: 10 matches 10.16.1, and 2.1 doesn't match 2.10."""
+    return pin is None or numbers(version)[: len(numbers(pin))] == numbers(pin)

@@ -1,0 +1,38 @@
+"""Why the driver doesn't see every card."""
+
+from provision.api import Node
+from provision.hardware.kernel_log import Kind, parse_kernel_log
+
+READINGS = {"nvidia_log": ["sh", "-c", "dmesg | grep -E 'NVRM|nvidia|is rejected' | tail -n 200"]}
+# Neither a reboot nor another install helps with these.
+_IN_THE_MACHINE = {
+    Kind.BAR_INVALID: (
+        "the firmware gave {card} no address space. Turn on Above 4G Decoding in the BIOS, and "
+        "boot by UEFI with CSM off; the driver needs no reinstalling."
+    ),
+    Kind.NO_POWER: "{card} lacks a power cable. Turn the node off, and connect it.",
+}
+
+
+def hardware_fault(node: Node) -> str | None:
+    if len(node.facts.driver.gpus) >= len(node.facts.cards):
+        return None
+    for event in parse_kernel_log(node.reading("nvidia_log")):
+        if advice := _IN_THE_MACHINE.get(event.kind):
+            card = event.address or "a card"
+            return f"{advice.format(card=card)} The kernel says: {event.line}"
+    return None
+
+
+def unseen_cards(node: Node) -> str | None:
+    facts = node.facts
+    seen = {gpu.address for gpu in facts.driver.gpus}
+    missing = [card.address for card in facts.cards if card.address not in seen]
+    if not missing and len(seen) == len(facts.cards):
+        return None
+    return (
+        f"the PCI bus shows {len(facts.cards)} GPUs, the driver sees {len(seen)}"
+        + (f"; missing: {', '.join(missing)}. " if missing else ". ")
+        + (f"nvidia-smi says: {facts.driver.error} " if facts.driver.error else "")
+        + (hardware_fault(node) or f'"provision inspect {node.name}" looks for the cause.')
+    )

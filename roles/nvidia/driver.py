@@ -1,0 +1,93 @@
+"""Installing, keeping or replacing the driver, and a kernel that has its module."""
+
+from collections.abc import Iterator
+
+from provision.agent.nvidia_packages import PINS
+from provision.api import (
+    DEBIAN_NON_FREE,
+    Command,
+    Consent,
+    File,
+    Harm,
+    Item,
+    Node,
+    Note,
+    NvidiaDriver,
+    Packages,
+    Resource,
+    Space,
+    Stack,
+)
+
+from .settings import Settings
+
+FALLBACK = "/opt/provision/fallback-kernel"
+
+
+def packages(node: Node, stack: Stack, settings: Settings) -> Resource:
+    plan, driver = node.driver_plan, stack.driver
+    if plan.kept and not (node.upgrade and plan.packages):
+        return Packages("the NVIDIA driver", plan.packages)
+    version = settings.driver or str(driver.branch)
+    replaces = bool(plan.in_the_way)
+    return NvidiaDriver(
+        "nvidia driver", version, plan.packages, plan.optional, replaces, node.upgrade
+    )
+
+
+def before(node: Node, stack: Stack, settings: Settings) -> Iterator[Item]:
+    """All that must be in place when the packages are installed."""
+    plan, driver = node.driver_plan, stack.driver
+    if not node.rig.hosts_driver:
+        yield from _guarded_kernels(node)
+    if plan.kept:
+        yield Note(f"keeping driver {driver.version}, which is already installed")
+    else:
+        yield from _consents(node, stack)
+        if not node.has_driver:
+            yield Note(f"driver {driver.branch}: {stack.reasons['driver_branch']}")
+            yield Space(3)
+        if driver.source == "debian":
+            yield DEBIAN_NON_FREE
+    if driver.source == "nvidia":
+        version = settings.driver or driver.branch
+        yield node.template("nvidia/preferences.j2", PINS, version=version, os=node.facts.os)
+    elif node.facts.driver.pinned:
+        # Now, since the role withdraws nothing until the new driver has loaded.
+        yield File(PINS, "")
+    if settings.container_toolkit and not node.takes_driver_from_nvidia:
+        path = "/etc/apt/preferences.d/00-provision-containers"
+        yield node.template("cuda/preferences.j2", path, toolkit=stack.repository is not None)
+    if driver.source == "nvidia" or settings.container_toolkit:
+        yield from node.nvidia_repository()
+
+
+def _consents(node: Node, stack: Stack) -> Iterator[Consent]:
+    in_the_way, jobs = node.driver_plan.in_the_way, node.facts.foreign_gpu_jobs
+    if in_the_way:
+        new = f"{stack.driver.branch} ({stack.driver.module}, from {stack.driver.source})"
+        shown = ", ".join(in_the_way[:6]) + (", ..." if in_the_way[6:] else "")
+        what = f"replace {shown} with driver {new}, removing NVIDIA's packages that depend on them"
+        yield Consent(Harm.REMOVE_PACKAGES, what)
+    if jobs and (in_the_way or node.upgrade):
+        yield Consent(Harm.STOP_GPU_JOBS, f"change the driver under {', '.join(map(str, jobs))}")
+
+
+def _guarded_kernels(node: Node) -> Iterator[Item]:
+    facts = node.facts
+    names = node.driver_plan.packages if not node.driver_plan.kept else facts.packages
+    yield node.template(
+        "nvidia/updates.conf.j2",
+        "/etc/apt/apt.conf.d/91provision-nvidia",
+        signed=any(name.startswith("linux-modules-nvidia-") for name in names),
+        fallback=FALLBACK if facts.boot else None,
+    )
+    if facts.boot:
+        # After the providers' drop-ins and our kernel arguments, since the last one wins.
+        drop_in = "/etc/default/grub.d/zzz-provision-nvidia.cfg"
+        files = [
+            node.template("nvidia/fallback-kernel.sh.j2", FALLBACK, mode=0o755),
+            node.template("nvidia/grub.cfg.j2", drop_in, fallback=FALLBACK),
+        ]
+        yield from files
+        yield Command("a choice of the default kernel", [FALLBACK, "refresh"], files, timeout=900)
