@@ -13,12 +13,19 @@ app = typer.Typer(help="Look at the inventory's hosts and their variables.", no_
 def list_hosts(
     pattern: Annotated[str, typer.Argument(help="An Ansible host pattern.")] = "all",
     inventory: options.Inventory = None,
+    limit: options.Limit = None,
+    vault_password_file: options.VaultPasswordFile = None,
     as_json: options.Json = False,
+    show_secrets: Annotated[
+        bool,
+        typer.Option("--show-secrets", help="With --json, mask only what comes from a vault."),
+    ] = False,
 ) -> None:
     """List hosts, with their addresses and groups."""
-    from provision.inventory.report import list_json, list_text
+    from provision.inventory.report import list_json, list_text, listing
 
-    print((list_json if as_json else list_text)(pattern, inventory))
+    found = listing(pattern, inventory, limit, vault_password_file)
+    print(list_json(found, show_secrets=show_secrets) if as_json else list_text(found))
 
 
 @app.command()
@@ -26,9 +33,11 @@ def show(
     host: Annotated[str, typer.Argument(help="A host of the inventory.")],
     inventory: options.Inventory = None,
     overrides: options.Overrides = None,
+    vault_password_file: options.VaultPasswordFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Show each of a host's variables, with its file and line and what it overrode."""
-    from provision.inventory.report import show_json, show_text
+    from provision.inventory.report import one_host, show_json, show_text
 
-    print((show_json if as_json else show_text)(host, inventory, overrides or ()))
+    found = one_host(host, inventory, overrides or (), vault_password_file)
+    print((show_json if as_json else show_text)(found))

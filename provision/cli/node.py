@@ -1,6 +1,7 @@
 """provision node: add and remove."""
 
 import shlex
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -24,34 +25,45 @@ def add(
     group: Annotated[list[str] | None, typer.Option(metavar="G", help="A group to join.")] = None,
     offline: Annotated[bool, typer.Option("--offline", help="Don't connect to it.")] = False,
     inventory: options.Inventory = None,
+    vault_password_file: options.VaultPasswordFile = None,
     accept_new_keys: options.AcceptNewKeys = False,
 ) -> None:
     """Log in to a node, count its cards, and add it to the inventory."""
     from provision.cli.terminal import Terminal
-    from provision.engine.enrol import add_node
-    from provision.inventory.edit import inventory_path
+    from provision.engine.enrol import Enrolment
+    from provision.inventory.edit import Editor, inventory_path
 
     if "@" in address or address.count(":") == 1:
         raise BadInput("--address takes only the address. Give the rest as --user and --port.")
-    path = inventory_path(inventory)
     given = {"ansible_host": address, "ansible_user": user, "ansible_port": port}
     variables = {variable: value for variable, value in given.items() if value is not None}
-    with Terminal("node", [name]) as terminal:
-        observer = None if offline else terminal
-        said = add_node(
-            path, name, variables, group or (), observer, accept_new_key=accept_new_keys
-        )
-    print(said)
-    print(
-        "Next:", shlex.join(["provision", "apply", name, *(["-i", str(path)] if inventory else [])])
-    )
+    editor = Editor(inventory_path(inventory), vault_password_file)
+    enrolment = Enrolment(editor, name, variables, group or ())
+    if not offline and (job := enrolment.job()):
+        with Terminal("node", [name]) as terminal:
+            enrolment.count_cards(job, terminal, accept_new_key=accept_new_keys)
+    print(enrolment.record())
+    print("Next:", _command("apply", name, inventory, vault_password_file))
 
 
 @app.command()
-def remove(name: Name, inventory: options.Inventory = None) -> None:
+def remove(
+    name: Name,
+    inventory: options.Inventory = None,
+    vault_password_file: options.VaultPasswordFile = None,
+) -> None:
     """Take a node out of the inventory. The node itself is not touched."""
-    from provision.inventory.edit import inventory_path, remove_node
+    from provision.inventory.edit import Editor, inventory_path
 
     path = inventory_path(inventory)
-    remove_node(path, name)
+    groups = Editor(path, vault_password_file).remove(name)
     print(f"Removed {name} from {path}.")
+    if groups:
+        command = _command("apply", ",".join(groups), inventory, vault_password_file)
+        print(f"If it was in a cluster, its peers trust it until you run: {command}")
+
+
+def _command(verb: str, hosts: str, inventory: Path | None, password_file: Path | None) -> str:
+    given = {"-i": inventory, "--vault-password-file": password_file}
+    words = [word for option, path in given.items() if path for word in (option, str(path))]
+    return shlex.join(["provision", verb, hosts, *words])

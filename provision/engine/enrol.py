@@ -3,44 +3,55 @@
 import contextlib
 import threading
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
-from provision.engine.jobs import job_for
+from provision.engine.jobs import Job, job_for
 from provision.engine.reports import Observer
 from provision.engine.session import Session
 from provision.errors import ProvisionError
-from provision.inventory import edit
-from provision.inventory.model import Host
+from provision.inventory.edit import Editor
+
+_EXPECTED = "nvidia_expected_gpus"
 
 
-def add_node(
-    path: Path,
-    name: str,
-    variables: Mapping[str, object],
-    groups: Sequence[str],
-    observer: Observer | None,
-    *,
-    accept_new_key: bool,
-) -> str:
-    """Without an observer it doesn't connect. Returns what it did, in a sentence."""
-    host = edit.new_node(path, name, variables, groups)
-    found = ""
-    if host and observer:
-        cards = _count_cards(host, observer, accept_new_key=accept_new_key)
-        found = f", with {cards or 'no'} GPU{'s' * (cards != 1)}"
-        # Recording none would hide a card that is badly seated.
-        variables = {**variables, "nvidia_expected_gpus": cards} if cards else variables
-    if not edit.add_node(path, name, variables, groups):
-        return f"{name} is already in {path}."
-    return f"Added {name} to {path}{found}."
+class Enrolment:
+    """Refuses a clash before anything connects."""
 
+    def __init__(
+        self, editor: Editor, name: str, variables: Mapping[str, object], groups: Sequence[str]
+    ) -> None:
+        self._editor, self._name, self._groups = editor, name, groups
+        self._variables = dict(variables)
+        self._host = editor.preview(name, variables, groups)
+        self._found = "."
 
-def _count_cards(host: Host, observer: Observer, *, accept_new_key: bool) -> int:
-    session = Session(job_for(host), observer, threading.Event(), accept_new_key=accept_new_key)
-    with contextlib.closing(session):
-        try:
-            session.connect()
-            session.read_facts()
-        except ProvisionError as error:
-            raise type(error)(f"{host.name}: {error} --offline adds it unseen.") from None
-    return len(session.node.facts.cards)
+    def job(self) -> Job | None:
+        """None if the node is there already."""
+        return self._host and job_for(self._host)
+
+    def count_cards(self, job: Job, observer: Observer, *, accept_new_key: bool) -> None:
+        session = Session(job, observer, threading.Event(), accept_new_key=accept_new_key)
+        with contextlib.closing(session):
+            try:
+                session.connect()
+                session.read_facts()
+            except ProvisionError as error:
+                raise type(error)(f"{self._name}: {error} --offline adds it unseen.") from None
+        self.note_cards(len(session.node.facts.cards), job.settings["nvidia"].expected_gpus)
+
+    def note_cards(self, cards: int, inherited: int | None) -> None:
+        """Recording none, or fewer than its group has, would hide a card that is badly seated."""
+        self._found = f", with {cards or 'no'} GPU{'s' * (cards != 1)}."
+        if cards < (inherited or 0):
+            self._found += (
+                f" Its group expects {inherited}, so apply will stop there. Reseat the missing"
+                f" cards, or give the node its own {_EXPECTED}."
+            )
+        elif cards:
+            self._variables[_EXPECTED] = cards
+
+    def record(self) -> str:
+        """Says what it did."""
+        file = self._editor.add(self._name, self._variables, self._groups)
+        if file is None:
+            return f"{self._name} is already in {self._editor.path}."
+        return f"Added {self._name} to {file}{self._found}"

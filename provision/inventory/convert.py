@@ -10,8 +10,10 @@ from typing import Any
 from msgspec import inspect as types
 
 from provision.errors import BadInput, did_you_mean
-from provision.inventory.model import Origin, Variable, Vaulted, Verbatim
+from provision.inventory.model import Origin, Variable
 from provision.inventory.secrets import masked
+
+REFUSED_SECRET = "this value is not valid. It comes from a vault, so it is not shown."
 
 _SWITCH = {
     **dict.fromkeys(("true", "yes", "on", "y", "1"), True),
@@ -29,12 +31,13 @@ class _Place:
     origin: Origin
     name: str
     secret: bool
+    vaulted: bool  # then even the keys of a mapping are not to be quoted
 
     def error(self, problem: str) -> BadInput:
         return self.origin.error(f"{self.name}: {problem}")
 
     def inside(self, suffix: str) -> "_Place":
-        return replace(self, name=self.name + suffix)
+        return self if self.vaulted else replace(self, name=self.name + suffix)
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,9 @@ class _Choice:
 
 
 def convert(name: str, variable: Variable, expected: types.Type) -> Any:
-    return _convert(variable.as_typed, expected, _Place(variable.origin, name, secret=False))
+    """The variable is one that `values.resolved` gave."""
+    place = _Place(variable.origin, name, variable.secret or variable.vaulted, variable.vaulted)
+    return _convert(variable.as_typed, expected, place)
 
 
 def _convert(value: object, expected: types.Type, place: _Place) -> object:
@@ -83,16 +88,7 @@ def _choices(expected: types.Type, extra: dict[str, Any]) -> list[_Choice]:
 
 
 def _refuse_unreadable(value: object, place: _Place) -> None:
-    if isinstance(value, Vaulted):
-        raise place.error("!vault values are not supported. Give the value itself.")
-    if not isinstance(value, str):
-        return
-    if not isinstance(value, Verbatim) and re.search(r"\{[{%]", value):
-        raise place.error(
-            "Jinja templates are not supported. Give the value itself, "
-            "or put !unsafe before it if the braces are plain text."
-        )
-    if re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", value):
+    if isinstance(value, str) and re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", value):
         raise place.error("expected one line, with no line break, tab or control character.")
 
 
@@ -148,8 +144,10 @@ def _mapping(value: dict[str, object], expected: Any, place: _Place) -> object:
         }
     fields = {field.encode_name: field for field in expected.fields}
     for key in value:
+        if key not in fields and place.vaulted:
+            raise place.error(f"the only keys here are {', '.join(fields)}.")
         if key not in fields:
-            raise place.error(f'there is no "{key}" here.{did_you_mean(key, fields)}')
+            raise place.error(f'there is no "{key}" here.{did_you_mean(str(key), fields)}')
     for key, field in fields.items():
         if field.required and key not in value:
             raise place.error(f'"{key}" is missing.')
@@ -160,7 +158,7 @@ def _mapping(value: dict[str, object], expected: Any, place: _Place) -> object:
     try:
         return expected.cls(**arguments)
     except ValueError as error:
-        raise place.error(str(error)) from None
+        raise place.error(REFUSED_SECRET if place.vaulted else str(error)) from None
 
 
 def _mismatch(value: object, choices: list[_Choice], place: _Place) -> BadInput:
@@ -175,7 +173,8 @@ def _mismatch(value: object, choices: list[_Choice], place: _Place) -> BadInput:
         problem += f", got {json.dumps(str(value), ensure_ascii=False)}"
     literals = [c.type for c in choices if isinstance(c.type, types.LiteralType)]
     words = [word for literal in literals for word in literal.values if isinstance(word, str)]
-    advice = "" if re.fullmatch(r"[\d.-]+", str(value)) else did_you_mean(str(value), words)
+    no_guess = place.secret or re.fullmatch(r"[\d.-]+", str(value))
+    advice = "" if no_guess else did_you_mean(str(value), words)
     return place.error(f"{problem}.{advice}")
 
 

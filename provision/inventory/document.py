@@ -4,6 +4,7 @@ Nodes are built from the C parser's events, because PyYAML's own composer has no
 and lets a duplicate key pass. No message quotes a value: it may be a password.
 """
 
+import datetime
 import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -19,8 +20,8 @@ MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
 
 _STANDARD = "tag:yaml.org,2002:"
-_CONVERTED = {_STANDARD + name for name in ("null", "bool", "int", "float")}
-_PLAIN = {None, "!", "!unsafe"} | {_STANDARD + name for name in ("str", "map", "seq", "timestamp")}
+_CONVERTED = {_STANDARD + name for name in ("null", "bool", "int", "float", "timestamp")}
+_PLAIN = {None, "!", "!unsafe"} | {_STANDARD + name for name in ("str", "map", "seq")}
 _RESOLVER: Any = yaml.resolver.Resolver()
 _CONSTRUCTOR: Any = yaml.constructor.SafeConstructor()
 
@@ -51,19 +52,22 @@ class Node:
 def read_text(path: Path) -> str:
     """The file's text, with its BOM and its line ends."""
     try:
-        return path.read_bytes().decode()
+        return decoded(path.read_bytes(), str(path))
     except OSError as error:
         raise BadInput(f"{path}: can't read it: {error.strerror}.") from None
+
+
+def decoded(content: bytes, path: str) -> str:
+    try:
+        return content.decode()
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise Origin(str(path), line).error("this is not UTF-8. Save the file as UTF-8.") from None
+        line = content.count(b"\n", 0, error.start) + 1
+        raise Origin(path, line).error("this is not UTF-8. Save the file as UTF-8.") from None
 
 
 def parse(text: str, path: str, *, numbered: bool = True) -> Node | None:
     """The one document in the text, or None if there is none."""
     text = text.removeprefix("\ufeff")
-    if text.startswith("$ANSIBLE_VAULT"):
-        raise Origin(path, 1).error("vault files are not supported. Use a decrypted copy.")
     composer = _Composer(text, path, numbered)
     try:
         return composer.document()
@@ -96,16 +100,17 @@ def variables_in(node: Node | None, origin: Origin, owner: str) -> dict[str, Var
 
 @lru_cache(maxsize=1024)
 def plain_value(text: str) -> object:
-    """What unquoted text means in YAML. Dates stay text."""
+    """What unquoted text means in YAML. A date is ISO text, as Ansible lists it."""
     tag = _RESOLVER.resolve(yaml.ScalarNode, text, (True, False))
     return _construct(tag, text) if tag in _CONVERTED else text
 
 
 def _construct(tag: str, text: str) -> object:
     try:
-        return _CONSTRUCTOR.yaml_constructors[tag](_CONSTRUCTOR, yaml.ScalarNode(tag, text))
-    except (ValueError, LookupError):
+        value = _CONSTRUCTOR.yaml_constructors[tag](_CONSTRUCTOR, yaml.ScalarNode(tag, text))
+    except (ValueError, LookupError, AttributeError):
         return text
+    return value.isoformat() if isinstance(value, datetime.date) else value
 
 
 class _Composer:
@@ -167,7 +172,7 @@ class _Composer:
     def scalar(self, event: Any, verbatim: bool) -> Node:
         value = text = event.value
         if event.tag in ("!vault", "!vault-encrypted"):
-            value = text = Vaulted()
+            value = text = Vaulted(text)
         elif event.tag in _CONVERTED:
             value = _construct(event.tag, text)
         else:

@@ -1,100 +1,161 @@
-"""Adds a node to an inventory file, or removes one."""
+"""Adds a node to an inventory, or removes one. An edit is read back before it is written."""
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from provision.errors import BadInput, did_you_mean
-from provision.inventory.addresses import is_address, split_port
-from provision.inventory.document import Entry, Node, read_text
+from provision.inventory import ini_edit, yaml_edit
+from provision.inventory.addresses import is_address
+from provision.inventory.formats import is_ini, read_inventory
 from provision.inventory.groups import Groups
 from provision.inventory.load import DEFAULT_FILES, Inventory, find_inventory, inventory_files
 from provision.inventory.model import Host, Origin, Variable
 from provision.inventory.rewrite import locked, replace_text
-from provision.inventory.splice import Splicer
-from provision.inventory.target import endpoint_of, target_of
-from provision.inventory.yaml_format import SECTIONS, named_entries, read_yaml
+from provision.inventory.secrets import conceal
+from provision.inventory.target import compared, endpoint_of, spelling_in_force, target_of
+from provision.inventory.values import resolved
+from provision.inventory.vault import Vault
+from provision.inventory.yaml_format import SECTIONS
 
 _COMMAND = Origin("node add")
 
+Texts = dict[Path, str]
+
 
 def inventory_path(inventory: Path | None) -> Path:
-    path = find_inventory(inventory) or DEFAULT_FILES[0]
-    if not path.is_dir():
-        return path
-    files = list(inventory_files(path))
-    if len(files) > 1:
-        raise BadInput(f"{path} has several inventory files. Name one, such as -i {files[0]}.")
-    return files[0] if files else path / DEFAULT_FILES[0]
+    return find_inventory(inventory) or DEFAULT_FILES[0]
 
 
-def new_node(
-    path: Path, name: str, variables: Mapping[str, object], groups: Sequence[str]
-) -> Host | None:
-    """The host that `add_node` would add, or None if it is there. Raises what it would raise."""
-    text = _with_node(path, name, variables, groups)
-    if text is None or (path.exists() and name in _declared(read_text(path), path).hosts):
-        return None
-    return Inventory(path, _declared(text, path)).host(name)
+class Editor:
+    """For an inventory file, or a folder of them."""
 
+    def __init__(self, path: Path, vault_password_file: Path | None = None) -> None:
+        self.path = path
+        self._vault = Vault(vault_password_file)
 
-def add_node(path: Path, name: str, variables: Mapping[str, object], groups: Sequence[str]) -> bool:
-    with locked(path):
-        text = _with_node(path, name, variables, groups)
-        if text is not None:
-            replace_text(path, text)
-        return text is not None
-
-
-def remove_node(path: Path, name: str) -> None:
-    if not path.exists():
-        raise BadInput(f"{path}: no such inventory.")
-    with locked(path):
-        text = read_text(path)
-        expected = _declared(text, path)
-        if name not in expected.hosts:
-            advice = did_you_mean(name, expected.hosts)
-            raise BadInput(f'{path}: there is no host "{name}".{advice}')
-        for group in expected.hosts.pop(name).groups:
-            del expected.groups[group].hosts[name]
-        while mention := next(_mentions(splicer := Splicer(text, str(path)), name), None):
-            text = splicer.remove(*mention)
-            _reread(text, path)
-        if left := _reread(text, path).hosts.get(name):
-            raise left.origin.error(f'"{name}" is part of a range. Split the range by hand.')
-        _confirm(text, path, expected)
-        replace_text(path, text)
-
-
-def _with_node(
-    path: Path, name: str, values: Mapping[str, object], groups: Sequence[str]
-) -> str | None:
-    """The file's new text, or None if the node is there already."""
-    text = read_text(path) if path.exists() else ""
-    current = Inventory(path, _declared(text, path))
-    values = json.loads(json.dumps(dict(values)))  # as they will read back: tuples become lists
-    variables = {key: Variable(value, _COMMAND) for key, value in values.items()}
-    _refuse_bad_names(name, groups, current.declared)
-    target_of(Host(name, (), variables, in_inventory=True))
-    if known := name in current.declared.hosts:
-        host = current.host(name)
-        _refuse_different(host, variables, current.declared.hosts[name].origin)
-        groups = [group for group in groups if group not in (*host.groups, "all")]
-        if not groups:
+    def preview(
+        self, name: str, values: Mapping[str, object], groups: Sequence[str]
+    ) -> Host | None:
+        """The host that `add` would add, or None if it is there. Raises what it would raise."""
+        texts = self._read()
+        changed = self._with_node(texts, name, values, groups)
+        if name in self._declared(texts).hosts:
             return None
-        values = {}
-    expected = _declared(text, path)
-    for group in dict.fromkeys(groups or ["all"]):
-        splicer = Splicer(text, str(path))
-        text = splicer.insert([*_group_keys(splicer.root, group), "hosts", name], values or None)
-        _reread(text, path)
-        expected.declare_host(name, group, _COMMAND, {key: variables[key] for key in values})
-        values = {}  # they are written once, under the first group
-    _confirm(text, path, expected)
-    if not known:
-        _refuse_same_endpoint(Inventory(path, expected).host(name), current)
-    return text
+        return Inventory(self.path, self._declared(texts | changed), self._vault).host(name)
+
+    def add(self, name: str, values: Mapping[str, object], groups: Sequence[str]) -> Path | None:
+        """The file that changed, if any."""
+        with locked(*self._files()):
+            for file, text in self._with_node(self._read(), name, values, groups).items():
+                replace_text(file, text)
+                return file
+        return None
+
+    def remove(self, name: str) -> list[str]:
+        """Gives those of its groups that still have hosts."""
+        if not self.path.exists():
+            raise BadInput(f"{self.path}: no such inventory.")
+        with locked(*self._files()):
+            texts = self._read()
+            expected = self._declared(texts)
+            if name not in expected.hosts:
+                advice = did_you_mean(name, expected.hosts)
+                raise BadInput(f'{self.path}: there is no host "{name}".{advice}')
+            groups = expected.hosts.pop(name).groups
+            for group in groups:
+                del expected.groups[group].hosts[name]
+            changed: Texts = {}
+            for file, text in texts.items():
+                without_host = (ini_edit if is_ini(text, file) else yaml_edit).without_host
+                changed |= self._edited(file, text, without_host, name)
+            if left := self._reread(texts | changed).hosts.get(name):
+                raise left.origin.error(f'"{name}" is part of a range. Split the range by hand.')
+            self._confirm(texts | changed, expected)
+            for file, text in changed.items():
+                replace_text(file, text)
+        return [group for group in sorted(groups - {"all", "ungrouped"}) if expected.members(group)]
+
+    def _files(self) -> list[Path]:
+        return list(inventory_files(self.path)) or [self.path / DEFAULT_FILES[0]]
+
+    def _read(self) -> Texts:
+        return {file: self._vault.read(file) if file.exists() else "" for file in self._files()}
+
+    def _with_node(
+        self, texts: Texts, name: str, values: Mapping[str, object], groups: Sequence[str]
+    ) -> Texts:
+        """The one file's new text; nothing if the node is there already."""
+        current = Inventory(self.path, self._declared(texts), self._vault)
+        values = json.loads(json.dumps(dict(values)))  # as they will read back: tuples become lists
+        variables = {key: Variable(value, _COMMAND) for key, value in values.items()}
+        _refuse_bad_names(name, groups, current.declared)
+        wanted = Host(name, (), variables, True, current)
+        target_of(wanted)
+        groups = [group for group in dict.fromkeys(groups) if group != "all"]
+        if known := name in current.declared.hosts:
+            host = current.host(name)
+            _refuse_different(host, wanted, current.declared.hosts[name].origin)
+            groups, values, variables = [g for g in groups if g not in host.groups], {}, {}
+            if not groups:
+                return {}
+        else:
+            joined = self._joined(texts, name, variables, groups).host(name)
+            variables = {spelling_in_force(joined, key): variables[key] for key in variables}
+            values = {key: variable.value for key, variable in variables.items()}
+        file = self._home(list(texts), groups, current.declared)
+        with_host = (ini_edit if is_ini(texts[file], file) else yaml_edit).with_host
+        changed = self._edited(file, texts[file], with_host, name, values, groups)
+        expected = self._joined(texts, name, variables, groups)
+        self._confirm(texts | changed, expected.declared)
+        if not known:
+            _refuse_different(expected.host(name), wanted, _COMMAND)  # by a leftover host_vars file
+            _refuse_same_endpoint(expected.host(name), current)
+        return changed
+
+    def _joined(
+        self, texts: Texts, name: str, variables: Mapping[str, Variable], groups: Sequence[str]
+    ) -> Inventory:
+        declared = self._declared(texts)
+        for group in groups or ["all"]:
+            declared.declare_host(name, group, _COMMAND, variables)
+        return Inventory(self.path, declared, self._vault)
+
+    def _home(self, files: list[Path], groups: Sequence[str], declared: Groups) -> Path:
+        """The file that brought the last host of the node's group, or else the last host of all."""
+        peers = [
+            host for group in groups if group in declared.groups for host in declared.members(group)
+        ]
+        hosts = peers or list(declared.hosts)
+        return Path(declared.hosts[hosts[-1]].origin.path) if hosts else files[0]
+
+    def _edited(self, file: Path, text: str, edit: Callable[..., str], *what: object) -> Texts:
+        try:
+            edited = edit(text, str(file), *what)
+        except BadInput as error:
+            raise error if "by hand" in str(error) else _unsafe(file) from None
+        if edited == text:
+            return {}
+        if str(file) in self._vault.opened_files:
+            raise BadInput(f'{file} is a vault. Change it with "ansible-vault edit {file}".')
+        return {file: edited}
+
+    def _declared(self, texts: Texts) -> Groups:
+        declared = Groups()
+        for file, text in texts.items():
+            read_inventory(text, file, declared, self._vault)
+        return declared
+
+    def _reread(self, texts: Texts) -> Groups:
+        try:
+            return self._declared(texts)
+        except BadInput:
+            raise _unsafe(self.path) from None
+
+    def _confirm(self, texts: Texts, expected: Groups) -> None:
+        if _meaning(self._reread(texts)) != _meaning(expected):
+            raise _unsafe(self.path)
 
 
 def _refuse_bad_names(name: str, groups: Sequence[str], declared: Groups) -> None:
@@ -111,16 +172,24 @@ def _refuse_bad_names(name: str, groups: Sequence[str], declared: Groups) -> Non
             raise host.origin.error(f'"{group}" is a host. Give the group another name.')
 
 
-def _refuse_different(host: Host, variables: dict[str, Variable], origin: Origin) -> None:
-    address, port = endpoint_of(host)
-    for key, wanted in variables.items():
-        found = host.variables.get(key)
-        implied = {"ansible_host": address, "ansible_port": port}.get(key)
-        spellings = (str(found.value), str(found.as_typed)) if found else (implied,)
-        if str(wanted.value) not in spellings:
-            raise (found.origin if found else origin).error(
-                f'"{host.name}" is already in the inventory, with another {key}. '
-                f'Edit it there, or run "provision node remove {host.name}" first.'
+def _refuse_different(host: Host, wanted: Host, origin: Origin) -> None:
+    (address, port), (wanted_address, wanted_port) = endpoint_of(host), endpoint_of(wanted)
+    agrees = {
+        "ansible_host": address == wanted_address,
+        "ansible_port": port == wanted_port,
+        "ansible_user": compared(host, "user") == compared(wanted, "user"),
+    }
+    for key, variable in wanted.variables.items():
+        if key not in agrees and (found := resolved(host, key)):
+            agrees[key] = str(variable.value) in (str(found.value), str(found.as_typed))
+        if not agrees.get(key):
+            raise (host.variables[key].origin if key in host.variables else origin).error(
+                f'"{host.name}" already has another {key}. Edit it there'
+                + (
+                    "."
+                    if origin == _COMMAND
+                    else f', or "provision node remove {host.name}" first.'
+                )
             )
 
 
@@ -128,53 +197,8 @@ def _refuse_same_endpoint(new: Host, inventory: Inventory) -> None:
     address, port = endpoint = endpoint_of(new)
     for name, declared in inventory.declared.hosts.items():
         if endpoint_of(inventory.host(name)) == endpoint:
-            raise declared.origin.error(f'"{name}" already has the address {address}, port {port}.')
-
-
-def _definitions(
-    groups: Node | None, keys: tuple[str, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], Node]]:
-    """Each place where a group is defined, with the keys that lead to it."""
-    for name, (_, node) in groups.entries.items() if groups else ():
-        yield (*keys, name), node
-        if children := node.entries.get("children"):
-            yield from _definitions(children.node, (*keys, name, "children"))
-
-
-def _group_keys(root: Node | None, group: str) -> tuple[str, ...]:
-    """Where the group lists its hosts, or else is described, or else would fit in."""
-    places = [(keys, node) for keys, node in _definitions(root) if keys[-1] == group]
-    if places:
-        return max(places, key=lambda p: ("hosts" in p[1].entries, bool(p[1].entries)))[0]
-    everything = root.entries.get("all") if root else None
-    children = everything.node.entries.get("children") if everything else None
-    return ("all", "children", group) if children and group != "all" else (group,)
-
-
-def _mentions(splicer: Splicer, name: str) -> Iterator[tuple[Entry, Entry]]:
-    for _, group in _definitions(splicer.root):
-        if hosts := group.entries.get("hosts"):
-            for entry in named_entries(hosts.node):
-                if split_port(str(entry.key.text))[0] == name:
-                    yield hosts, entry
-
-
-def _declared(text: str, path: Path) -> Groups:
-    declared = Groups()
-    read_yaml(text, path, declared)
-    return declared
-
-
-def _reread(text: str, path: Path) -> Groups:
-    try:
-        return _declared(text, path)
-    except BadInput:
-        raise _unsafe(path) from None
-
-
-def _confirm(text: str, path: Path, expected: Groups) -> None:
-    if _meaning(_reread(text, path)) != _meaning(expected):
-        raise _unsafe(path)
+            clash = f'"{name}" already has the address {address}, port {port}.'
+            raise declared.origin.error(conceal(clash))
 
 
 def _meaning(declared: Groups) -> object:
@@ -182,6 +206,7 @@ def _meaning(declared: Groups) -> object:
         return {name: repr(variable.value) for name, variable in variables.items()}
 
     declared.link()
+    declared.groups["all"].hosts.clear()  # every host is in it, listed there or not
     return (
         {name: values(host.variables) for name, host in declared.hosts.items()},
         {

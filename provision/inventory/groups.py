@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from provision.inventory.addresses import MAX_HOSTS
 from provision.inventory.model import Origin, Variable, layered
 
+MAX_MENTIONS = 500_000
+
 
 @dataclass
 class Group:
@@ -32,9 +34,12 @@ class Groups:
     def __init__(self) -> None:
         self.groups = {"all": Group(children={"ungrouped": None}), "ungrouped": Group()}
         self.hosts: dict[str, DeclaredHost] = {}
+        self._mentions = 0
 
     def declare_group(self, name: str) -> Group:
-        return self.groups.setdefault(name, Group())
+        if name not in self.groups:
+            self.groups[name] = Group()
+        return self.groups[name]
 
     def declare_group_variables(self, name: str, variables: Mapping[str, Variable]) -> None:
         group, variables = self.declare_group(name), dict(variables)
@@ -53,6 +58,9 @@ class Groups:
         variables: Mapping[str, Variable],
         port: int | None = None,
     ) -> None:
+        self._mentions += 1
+        if self._mentions > MAX_MENTIONS:
+            raise origin.error(f"the groups list more than {MAX_MENTIONS:,} hosts between them.")
         if name not in self.hosts:
             if len(self.hosts) == MAX_HOSTS:
                 raise origin.error(f"the inventory has more than {MAX_HOSTS:,} hosts.")

@@ -1,20 +1,22 @@
 """Finds an inventory, reads its files, and gives each host its variables."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 
 from provision.errors import BadInput, did_you_mean
-from provision.inventory.document import read_text
+from provision.inventory.formats import read_inventory
 from provision.inventory.groups import Groups
 from provision.inventory.model import Host, Origin, Variable, layered
 from provision.inventory.spelling import near_miss
 from provision.inventory.vars_folder import VarsFolder, visible_entries
-from provision.inventory.yaml_format import read_yaml
+from provision.inventory.vault import Vault
 
-DEFAULT_FILES = (Path("hosts.yml"), Path("hosts.yaml"))
+DEFAULT_FILES = tuple(map(Path, ("hosts.yml", "hosts.yaml", "hosts.ini")))
 LOCALHOST = "localhost"
 
+_LOCAL = {"ansible_connection": Variable("local", Origin(LOCALHOST))}
 _VARS_FOLDERS = ("group_vars", "host_vars")
 _SKIPPED_NAMES = (*_VARS_FOLDERS, "vars_plugins")
 _SKIPPED_SUFFIXES = (
@@ -24,34 +26,49 @@ _SKIPPED_SUFFIXES = (
 
 
 class Inventory:
-    def __init__(self, path: Path, declared: Groups) -> None:
+    """Without a path it is empty, and serves hosts that the command line names."""
+
+    def __init__(
+        self,
+        path: Path | None,
+        declared: Groups,
+        vault: Vault,
+        overrides: Mapping[str, Variable] | None = None,
+    ) -> None:
         declared.link()
-        self.path = path
-        self.declared = declared
-        self.folder = path if path.is_dir() else path.parent
-        self.group_vars = VarsFolder(self.folder / "group_vars")
-        self.host_vars = VarsFolder(self.folder / "host_vars")
+        self.path = path or Path()
+        self.declared, self.vault, self.overrides = declared, vault, overrides or {}
+        self.folder = self.path if self.path.is_dir() else self.path.parent
+        bases = [self.folder, *_playbook_folder(self.folder)] if path else []
+        self.group_vars = [VarsFolder(base / "group_vars", vault) for base in bases]
+        self.host_vars = [VarsFolder(base / "host_vars", vault) for base in bases]
+        self.members = cache(declared.members)
         self._by_groups: dict[frozenset[str], tuple[tuple[str, ...], dict[str, Variable]]] = {}
 
     def host(self, name: str) -> Host:
+        """A name that isn't declared is this machine."""
         declared = self.declared.hosts.get(name)
-        own = declared.variables if declared else implicit_localhost().variables
+        own = declared.variables if declared else _LOCAL
         groups, inherited = self._inherited(frozenset(declared.groups if declared else ()))
-        variables = layered(inherited, own, self.host_vars.variables(name))
-        return Host(name, groups, variables, in_inventory=declared is not None)
+        files = (folder.variables(name) for folder in self.host_vars)
+        variables = layered(inherited, own, *files, self.overrides)
+        return Host(name, groups, variables, declared is not None, self)
 
     def _inherited(self, direct: frozenset[str]) -> tuple[tuple[str, ...], dict[str, Variable]]:
         if direct not in self._by_groups:
             lineage = self.declared.lineage(direct)
-            inline = [self.declared.groups[name].variables for name in lineage]
-            variables = layered(*inline, *map(self.group_vars.variables, lineage))
-            self._by_groups[direct] = tuple(sorted(set(lineage) - {"all"})), variables
+            variables = layered(
+                *(self.declared.groups[name].variables for name in lineage),
+                *(folder.variables("all") for folder in self.group_vars),
+                *(folder.variables(name) for folder in self.group_vars for name in lineage[1:]),
+            )
+            self._by_groups[direct] = tuple(sorted(lineage[1:])), variables
         return self._by_groups[direct]
 
 
-def implicit_localhost() -> Host:
-    variables = {"ansible_connection": Variable("local", Origin(LOCALHOST))}
-    return Host(LOCALHOST, (), variables, in_inventory=False)
+def _playbook_folder(own: Path) -> list[Path]:
+    """Ansible also reads the variables of the working folder. Not so if it is another site."""
+    return [] if own.resolve() == Path.cwd() or any(map(Path.exists, DEFAULT_FILES)) else [Path()]
 
 
 def find_inventory(given: Path | None) -> Path | None:
@@ -62,21 +79,23 @@ def find_inventory(given: Path | None) -> Path | None:
     return next((path for path in DEFAULT_FILES if path.exists()), None)
 
 
-def load_inventory(given: Path | None) -> Inventory:
+def load_inventory(
+    given: Path | None, vault: Vault, overrides: Mapping[str, Variable] | None = None
+) -> Inventory:
     path = find_inventory(given)
     if path is None:
         raise BadInput(
             "There is no hosts.yml here. Name an inventory with -i PATH, start one with "
-            '"provision node add", or give the host as user@address.'
+            '"provision init", or give the host as user@address.'
         )
     if not os.path.lexists(path):
         beside = visible_entries(path.parent) if os.access(path.parent, os.R_OK) else []
-        inventories = [str(entry) for entry in beside if entry.suffix in (".yml", ".yaml")]
+        inventories = [str(e) for e in beside if e.suffix in (".yml", ".yaml", ".ini")]
         raise BadInput(f"{path}: no such inventory.{did_you_mean(str(path), inventories)}")
     declared = Groups()
     for file in inventory_files(path):
-        read_yaml(read_text(file), file, declared)
-    inventory = Inventory(path, declared)
+        read_inventory(vault.read(file), file, declared, vault)
+    inventory = Inventory(path, declared, vault, overrides)
     _refuse_misnamed_files(inventory)
     return inventory
 
@@ -95,5 +114,6 @@ def _refuse_misnamed_files(inventory: Inventory) -> None:
     for entry in visible_entries(inventory.folder):
         if (meant := near_miss(entry.name, missing)) and entry.is_dir():
             raise BadInput(f'{entry}: this folder is not read. Did you mean "{meant}"?')
-    inventory.group_vars.refuse_near_misses(inventory.declared.groups, "group")
-    inventory.host_vars.refuse_near_misses({**inventory.declared.hosts, LOCALHOST: None}, "host")
+    inventory.group_vars[0].refuse_near_misses(inventory.declared.groups, "group")
+    hosts = {**inventory.declared.hosts, LOCALHOST: None}
+    inventory.host_vars[0].refuse_near_misses(hosts, "host")

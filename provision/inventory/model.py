@@ -1,9 +1,16 @@
 """A host and its variables, each with the place it came from."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from provision.errors import BadInput
+
+if TYPE_CHECKING:
+    from provision.inventory.load import Inventory
+
+_JINJA = re.compile(r"\{[{%]|\{#.*#\}", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,11 +30,17 @@ OVERRIDE = Origin("-e")
 
 @dataclass(frozen=True)
 class Vaulted:
-    """Stands for a `!vault` value."""
+    """A `!vault` value."""
+
+    sealed: str
 
 
 class Verbatim(str):
     """An `!unsafe` string: braces in it are text, not a template."""
+
+
+def is_template(value: object) -> bool:
+    return isinstance(value, str) and not isinstance(value, Verbatim) and bool(_JINJA.search(value))
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +50,9 @@ class Variable:
     # The value with each scalar in it left as text, so that 12.10 is not 12.1.
     text: object = field(default=None, repr=False)
     overrode: "Variable | None" = None
+    # Known once it is resolved: whether a password or the like went into it, and whether a vault.
+    secret: bool = False
+    vaulted: bool = False
 
     @property
     def as_typed(self) -> object:
@@ -49,6 +65,7 @@ class Host:
     groups: tuple[str, ...]  # sorted, with their ancestors and without "all"
     variables: Mapping[str, Variable]
     in_inventory: bool
+    inventory: "Inventory" = field(compare=False, repr=False)  # what its templates can see
 
 
 def layered(*layers: Mapping[str, Variable]) -> dict[str, Variable]:

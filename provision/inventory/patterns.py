@@ -2,9 +2,11 @@
 
 import fnmatch
 import re
+from pathlib import Path
 
 from provision.errors import BadInput, did_you_mean
 from provision.inventory.addresses import is_ipv6
+from provision.inventory.document import read_text
 from provision.inventory.load import LOCALHOST, Inventory
 
 
@@ -16,6 +18,24 @@ def split_terms(pattern: str) -> list[str]:
     if not terms:
         raise BadInput('The host pattern is empty. Name a host, a group, "all" or user@address.')
     return terms
+
+
+def limited(names: list[str], limit: str | None, inventory: Inventory) -> list[str]:
+    """As Ansible's --limit: a pattern, where `@FILE` stands for the file's lines."""
+    if limit is None:
+        return names
+    terms = []
+    for term in split_terms(limit):
+        terms += _listed_in(Path(term[1:]).expanduser()) if term[0] == "@" else [term]
+    allowed = set(match_terms(terms, inventory))
+    return [name for name in names if name in allowed]
+
+
+def _listed_in(path: Path) -> list[str]:
+    lines = map(str.strip, read_text(path).removeprefix("\ufeff").splitlines())
+    if terms := [line for line in lines if line and line[0] != "#"]:
+        return terms
+    raise BadInput(f"{path}: there are no hosts in this file.")
 
 
 def match_terms(terms: list[str], inventory: Inventory) -> list[str]:
@@ -51,12 +71,14 @@ def _match(term: str, inventory: Inventory) -> list[str]:
 
 def _match_names(term: str, inventory: Inventory) -> list[str]:
     declared = inventory.declared
+    if term in declared.hosts and term not in declared.groups:
+        return [term]  # a limit may name thousands, one by one
     try:
         regex = re.compile(term[1:] if term.startswith("~") else fnmatch.translate(term))
     except re.error as error:
         raise BadInput(f'"{term}" is not a regular expression: {error.msg}.') from None
     groups = list(filter(regex.match, declared.groups))
-    names = [host for group in groups for host in declared.members(group)]
+    names = [host for group in groups for host in inventory.members(group)]
     if not groups or re.search(r"^~|[.?*\[]", term):
         names += filter(regex.match, declared.hosts)
     if names or groups:

@@ -2,55 +2,129 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from provision.errors import BadInput
 from provision.inventory.load import Inventory, load_inventory
-from provision.inventory.model import Host, Variable, history
-from provision.inventory.patterns import match_terms, split_terms
-from provision.inventory.secrets import masked
+from provision.inventory.model import (
+    Host,
+    Origin,
+    Variable,
+    Vaulted,
+    Verbatim,
+    history,
+    is_template,
+)
+from provision.inventory.patterns import limited, match_terms, split_terms
+from provision.inventory.secrets import MASK, masked
 from provision.inventory.select import select_hosts
-from provision.inventory.target import endpoint_of
+from provision.inventory.target import displayed_endpoint
+from provision.inventory.values import displayed, in_vault_file, leaves
+from provision.inventory.vault import Vault, WrongPassword
 
 
-def list_json(pattern: str, path: Path | None) -> str:
-    """The shape of `ansible-inventory --list`."""
-    inventory, hosts = _matching(pattern, path)
-    hostvars = {
-        host.name: {name: masked(name, variable.value) for name, variable in host.variables.items()}
-        for host in hosts
+@dataclass(frozen=True)
+class Listing:
+    inventory: Inventory
+    hosts: list[Host]
+
+
+def listing(
+    pattern: str, path: Path | None, limit: str | None = None, password_file: Path | None = None
+) -> Listing:
+    inventory = load_inventory(path, Vault(password_file))
+    names = limited(match_terms(split_terms(pattern), inventory), limit, inventory)
+    hosts = list(map(inventory.host, names))
+    if password_file:
+        _try_password(hosts, inventory.vault)
+    return Listing(inventory, hosts)
+
+
+def one_host(
+    name: str, path: Path | None, overrides: Sequence[str], password_file: Path | None = None
+) -> Host:
+    first, *others = select_hosts(name, path, overrides, vault_password_file=password_file)
+    if others:
+        raise BadInput(f'"{name}" is {len(others) + 1} hosts. Name one, such as "{first.name}".')
+    if password_file:
+        _try_password([first], first.inventory.vault)
+    return first
+
+
+def _try_password(hosts: list[Host], vault: Vault) -> None:
+    """No `!vault` value is shown, but whoever gives a password wants to know if it opens none."""
+    sealed: dict[str, Origin] = {
+        leaf.sealed: variable.origin
+        for host in ([] if vault.opened_files else hosts)
+        for variable in host.variables.values()
+        for leaf in leaves(variable.value)
+        if isinstance(leaf, Vaulted)
     }
-    listing: dict[str, object] = {"_meta": {"hostvars": {h: v for h, v in hostvars.items() if v}}}
-    for name, group in inventory.declared.groups.items():
+    refusals = []
+    for text, origin in sealed.items():
+        try:
+            vault.open(text, origin)
+            return
+        except WrongPassword as error:
+            refusals.append(error)
+    if refusals:
+        raise refusals[0]
+
+
+def list_json(found: Listing, *, show_secrets: bool = False) -> str:
+    """The shape of `ansible-inventory --list`."""
+
+    def listed(host: Host, name: str, variable: Variable) -> object:
+        if in_vault_file(host, variable):
+            return MASK
+        if show_secrets or isinstance(variable.value, Vaulted):
+            return _tagged(variable.value)
+        return _tagged(masked(name, variable.value))
+
+    hostvars = {
+        host.name: {name: listed(host, name, variable) for name, variable in host.variables.items()}
+        for host in found.hosts
+    }
+    whole: dict[str, object] = {"_meta": {"hostvars": {h: v for h, v in hostvars.items() if v}}}
+    for name, group in found.inventory.declared.groups.items():
         own = [host for host in group.hosts if host in hostvars and name != "all"]
         sections = {"hosts": own, "children": list(group.children)}
         if filled := {section: names for section, names in sections.items() if names}:
-            listing[name] = filled
-    return json.dumps(listing, indent=2)
+            whole[name] = filled
+    return json.dumps(whole, indent=2)
 
 
-def list_text(pattern: str, path: Path | None) -> str:
-    inventory, hosts = _matching(pattern, path)
-    if not hosts:
-        return f'{inventory.path} has no hosts in "{pattern}". "provision node add" adds one.'
-    rows = [(host.name, _address(host), ", ".join(host.groups)) for host in hosts]
+def _tagged(value: object) -> object:
+    """Ansible's JSON for YAML's tags."""
+    if isinstance(value, dict):
+        return {key: _tagged(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_tagged, value))
+    if isinstance(value, Vaulted):
+        return {"__ansible_vault": value.sealed}
+    return {"__ansible_unsafe": value} if isinstance(value, Verbatim) else value
+
+
+def list_text(found: Listing) -> str:
+    if not found.hosts:
+        return f'{found.inventory.path} has no hosts to list. "provision node add" adds one.'
+    rows = [(host.name, _address(host), ", ".join(host.groups)) for host in found.hosts]
     return _table([("HOST", "ADDRESS", "GROUPS"), *rows])
 
 
-def show_json(name: str, path: Path | None, overrides: Sequence[str]) -> str:
-    host = _one_host(name, path, overrides)
+def show_json(host: Host) -> str:
     variables = {}
     for key, variable in sorted(host.variables.items()):
         winner, *losers = (
-            {"value": _shown(key, step), "file": step.origin.path, "line": step.origin.line}
+            {"value": _shown(host, key, step), "file": step.origin.path, "line": step.origin.line}
             for step in history(variable)
         )
-        variables[key] = winner | {"overrode": losers}
+        variables[key] = winner | _rendered(host, key) | {"overrode": losers}
     return json.dumps({"host": host.name, "groups": host.groups, "variables": variables}, indent=2)
 
 
-def show_text(name: str, path: Path | None, overrides: Sequence[str]) -> str:
-    host = _one_host(name, path, overrides)
+def show_text(host: Host) -> str:
     heading = f"{host.name} (groups: {', '.join(host.groups) or 'none'})"
     if not host.variables:
         return f"{heading} has no variables."
@@ -59,15 +133,33 @@ def show_text(name: str, path: Path | None, overrides: Sequence[str]) -> str:
 
 def _variable_rows(host: Host) -> Iterator[tuple[str, str, str]]:
     for name, variable in sorted(host.variables.items()):
-        for step in history(variable):
-            value = _shown(name, step)
-            plain = isinstance(value, str) and value and value.isprintable()
-            text = str(value) if plain else json.dumps(value, ensure_ascii=False)
-            yield name if step is variable else "  overrode", str(step.origin), text
+        yield name, str(variable.origin), _one_line(_shown(host, name, variable))
+        for label, value in _rendered(host, name).items():
+            yield f"  {label}", "", _one_line(value)
+        for step in history(variable.overrode):
+            yield "  overrode", str(step.origin), _one_line(_shown(host, name, step))
 
 
-def _shown(name: str, variable: Variable) -> object:
+def _one_line(value: object) -> str:
+    plain = isinstance(value, str) and value and value.isprintable()
+    return str(value) if plain else json.dumps(value, ensure_ascii=False)
+
+
+def _shown(host: Host, name: str, variable: Variable) -> object:
+    if in_vault_file(host, variable):
+        return MASK
     return masked(name, _keep_spelling(variable.value, variable.as_typed))
+
+
+def _rendered(host: Host, name: str) -> dict[str, object]:
+    variable = host.variables[name]
+    if in_vault_file(host, variable) or not any(map(is_template, leaves(variable.value))):
+        return {}
+    try:
+        value = displayed(host, name)
+    except BadInput as error:
+        return {"unrendered": str(error).removeprefix(f"{variable.origin}: {name}: ")}
+    return {"rendered": masked(name, _keep_spelling(value, value))}
 
 
 def _keep_spelling(value: object, text: object) -> object:
@@ -77,26 +169,15 @@ def _keep_spelling(value: object, text: object) -> object:
         return {key: _keep_spelling(item, typed) for (key, typed), item in pairs}
     if isinstance(value, list) and isinstance(text, list):
         return list(map(_keep_spelling, value, text))
-    return text if type(value) in (int, float) and str(value) != str(text) else value
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return str(text) if is_number and repr(value) != str(text) else value
 
 
 def _address(host: Host) -> str:
-    address, port = endpoint_of(host)
+    address, port = displayed_endpoint(host)
     if port == "22":
         return address
     return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
-
-
-def _matching(pattern: str, path: Path | None) -> tuple[Inventory, list[Host]]:
-    inventory = load_inventory(path)
-    return inventory, list(map(inventory.host, match_terms(split_terms(pattern), inventory)))
-
-
-def _one_host(name: str, path: Path | None, overrides: Sequence[str]) -> Host:
-    first, *others = select_hosts(name, path, overrides)
-    if others:
-        raise BadInput(f'"{name}" is {len(others) + 1} hosts. Name one, such as "{first.name}".')
-    return first
 
 
 def _table(rows: list[tuple[str, str, str]]) -> str:

@@ -4,26 +4,25 @@ import fcntl
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from provision.errors import BadInput
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Locks the file's folder: the file itself gets replaced, and a lock file would be litter."""
+def locked(*paths: Path) -> Iterator[None]:
+    """Locks the files' folders: a file itself gets replaced, and a lock file would be litter."""
     try:
-        folder = Path(os.path.realpath(path)).parent
-        folder.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        with ExitStack() as held:
+            for folder in sorted({Path(os.path.realpath(path)).parent for path in paths}):
+                folder.mkdir(parents=True, exist_ok=True)
+                descriptor = os.open(folder, os.O_RDONLY)
+                held.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
-        finally:
-            os.close(descriptor)
     except OSError as error:
-        raise BadInput(f"{path}: can't write it: {error.strerror}.") from None
+        raise BadInput(f"{paths[0]}: can't write it: {error.strerror}.") from None
 
 
 def replace_text(path: Path, text: str) -> None:

@@ -1,6 +1,7 @@
-"""Keeps passwords, tokens and keys off the screen."""
+"""Keeps passwords, tokens, keys and the contents of vaults off the screen."""
 
 import re
+from functools import lru_cache
 
 from provision.inventory.model import Vaulted
 
@@ -15,12 +16,36 @@ _SECRET_IN_TEXT = re.compile(
     r"(://[^/\s:@]*:)\S+(?=@)|(sshpass -p ?)\S+|((?:password|token|secret|api.key)[= ])\S+",
     re.IGNORECASE,
 )
+# Shorter text, such as a count or a switch, would be found all over the output.
+_SHORTEST_CONCEALED = 4
+_from_vaults: set[str] = set()
+
+
+def note_vaulted(text: str) -> None:
+    if len(text) >= _SHORTEST_CONCEALED and text.lower() not in ("true", "false", "none"):
+        _from_vaults.add(text)
+
+
+def conceal(text: str) -> str:
+    """Masks each value that this run has taken from a vault. For diffs, messages and logs."""
+    for secret in sorted((s for s in tuple(_from_vaults) if s in text), key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return text
+
+
+def holds_secret(name: str, value: object) -> bool:
+    return masked(name, value) != value
 
 
 def _is_secret(name: str, value: object) -> bool:
     is_count = isinstance(value, int) and name.endswith("tokens")
     if value is None or isinstance(value, bool) or is_count:
         return False
+    return _is_secret_name(name)
+
+
+@lru_cache(maxsize=1024)
+def _is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name)) and not name.endswith(("_file", "_path"))
 
 
@@ -34,5 +59,6 @@ def masked(name: str, value: object) -> object:
     if isinstance(value, str):
         if "PRIVATE KEY-----" in value:
             return MASK
-        return _SECRET_IN_TEXT.sub(lambda found: (found[1] or found[2] or found[3]) + MASK, value)
+        if _SECRET_IN_TEXT.search(value):
+            return _SECRET_IN_TEXT.sub(lambda m: (m[1] or m[2] or m[3]) + MASK, value)
     return value

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from provision.errors import BadInput
 from provision.inventory.addresses import is_address, split_port
 from provision.inventory.document import parse
-from provision.inventory.load import LOCALHOST, find_inventory, implicit_localhost, load_inventory
+from provision.inventory.groups import Groups
+from provision.inventory.load import LOCALHOST, Inventory, find_inventory, load_inventory
 from provision.inventory.model import OVERRIDE, Host, Origin, Variable, layered
-from provision.inventory.patterns import match_terms, split_terms
+from provision.inventory.patterns import limited, match_terms, split_terms
+from provision.inventory.vars_folder import read_variables
+from provision.inventory.vault import Vault
 
 
 def select_hosts(
@@ -21,24 +23,26 @@ def select_hosts(
     limit: str | None = None,
     vault_password_file: Path | None = None,
 ) -> list[Host]:
-    extra = layered(*map(_override, overrides))
+    vault = Vault(vault_password_file)
+    extra = layered(*(_override(text, vault) for text in overrides))
+    nowhere = Inventory(None, Groups(), vault, extra)
     terms = list(dict.fromkeys(split_terms(pattern)))
     logins = [term for term in terms if "@" in term and term[0] not in "~!&"]
     names = [term for term in terms if term not in logins]
-    hosts = [_login_host(login) for login in logins]
-    if logins and names and all(name[0] in "!&" for name in names):
-        raise BadInput('"!" and "&" narrow down an inventory\'s hosts, not user@address.')
-    if names == [LOCALHOST] and find_inventory(inventory) is None:
-        hosts.append(implicit_localhost())
-    elif names:
-        loaded = load_inventory(inventory)
-        hosts += map(loaded.host, match_terms(names, loaded))
+    hosts = [_login_host(login, nowhere) for login in logins]
+    if logins and (limit is not None or (names and all(name[0] in "!&" for name in names))):
+        raise BadInput('"!", "&" and --limit narrow down an inventory\'s hosts, not user@address.')
+    if names:
+        alone = names == [LOCALHOST] and find_inventory(inventory) is None
+        loaded = nowhere if alone else load_inventory(inventory, vault, extra)
+        hosts += map(loaded.host, limited(match_terms(names, loaded), limit, loaded))
         if not hosts:
-            raise BadInput(f'{loaded.path}: there are no hosts in "{pattern}".')
-    return [replace(host, variables=layered(host.variables, extra)) for host in hosts]
+            within = f' that --limit "{limit}" allows' if limit else ""
+            raise BadInput(f'{loaded.path}: there are no hosts in "{pattern}"{within}.')
+    return hosts
 
 
-def _login_host(login: str) -> Host:
+def _login_host(login: str, nowhere: Inventory) -> Host:
     """Its name is the login as typed, so that it can be pasted into the next command."""
     user, _, place = login.rpartition("@")
     address, port = split_port(place)
@@ -51,10 +55,12 @@ def _login_host(login: str) -> Host:
         )
     values = {"ansible_host": address, "ansible_user": user, "ansible_port": port}
     variables = {name: Variable(v, Origin(login)) for name, v in values.items() if v is not None}
-    return Host(login, (), variables, in_inventory=False)
+    return Host(login, (), layered(variables, nowhere.overrides), False, nowhere)
 
 
-def _override(text: str) -> dict[str, Variable]:
+def _override(text: str, vault: Vault) -> dict[str, Variable]:
+    if text.startswith("@"):
+        return read_variables(Path(text[1:]).expanduser(), vault)
     match = re.fullmatch(r"\s*([\w.-]+)\s*=(.*)", text, re.DOTALL)
     if not match:
         raise OVERRIDE.error("expected name=value, such as -e nvidia_expected_gpus=3.")

@@ -8,10 +8,12 @@ import msgspec
 from msgspec import inspect as types
 
 from provision.errors import BadInput, did_you_mean
-from provision.inventory.convert import convert
+from provision.inventory.convert import REFUSED_SECRET, convert
 from provision.inventory.model import OVERRIDE, Host, Variable
+from provision.inventory.secrets import note_vaulted
 from provision.inventory.spelling import near_miss
 from provision.inventory.target import CONNECTION_VARIABLES
+from provision.inventory.values import leaves, resolved
 
 IGNORE_VARS = "provision_ignore_vars"
 
@@ -21,7 +23,7 @@ _near_miss = cache(near_miss)  # every host of a fleet asks about the same names
 def load_settings(
     host: Host, schemas: Mapping[str, type[msgspec.Struct]]
 ) -> dict[str, msgspec.Struct]:
-    variables = _without_ignored(host.variables)
+    variables = _without_ignored(host)
     settings = [name for prefix, schema in schemas.items() for name in _fields(prefix, schema)]
     known = (*settings, IGNORE_VARS, *CONNECTION_VARIABLES)
     for name, variable in variables.items():
@@ -37,12 +39,12 @@ def _fields(prefix: str, schema: type[msgspec.Struct]) -> dict[str, types.Field]
     return {f"{prefix}_{field.name}": field for field in described.fields}
 
 
-def _without_ignored(variables: Mapping[str, Variable]) -> dict[str, Variable]:
-    listed = variables.get(IGNORE_VARS)
+def _without_ignored(host: Host) -> dict[str, Variable]:
+    listed = resolved(host, IGNORE_VARS)
     ignored = convert(IGNORE_VARS, listed, types.VarTupleType(types.StrType())) if listed else ()
     return {
         name: variable
-        for name, variable in variables.items()
+        for name, variable in host.variables.items()
         if name not in ignored or variable.origin == OVERRIDE
     }
 
@@ -66,15 +68,17 @@ def _refuse_mistake(name: str, variable: Variable, known: tuple[str, ...]) -> No
 def _build(
     prefix: str, schema: type[msgspec.Struct], variables: Mapping[str, Variable], host: Host
 ) -> msgspec.Struct:
-    given = {
-        field.name: convert(name, variables[name], field.type)
-        for name, field in _fields(prefix, schema).items()
-        if name in variables
-    }
+    fields = _fields(prefix, schema)
+    own = {name: found for name in fields if name in variables and (found := resolved(host, name))}
+    for variable in own.values():
+        for leaf in leaves(variable.as_typed) if variable.vaulted else ():
+            note_vaulted(str(leaf))
+    given = {fields[name].name: convert(name, own[name], fields[name].type) for name in own}
     try:
         return schema(**given)
     except ValueError as error:
         # The first variable named may be at its default, and in conflict with a later one.
-        named = (variables[word] for word in re.findall(r"\w+", str(error)) if word in variables)
-        culprit = next(named, None)
-        raise BadInput(f"{culprit.origin if culprit else host.name}: {error}") from None
+        named = [word for word in re.findall(r"\w+", str(error)) if word in own]
+        if sealed := next((name for name in named or own if own[name].vaulted), None):
+            raise own[sealed].origin.error(f"{sealed}: {REFUSED_SECRET}") from None
+        raise BadInput(f"{own[named[0]].origin if named else host.name}: {error}") from None

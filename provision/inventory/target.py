@@ -1,14 +1,20 @@
 """From a host's `ansible_*` variables to where it is and how to log in."""
 
+import ipaddress
 import os.path
 import shlex
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from msgspec import inspect as types
 
-from provision.inventory.addresses import is_address
+from provision.errors import BadInput
+from provision.inventory.addresses import is_address, is_ipv6
 from provision.inventory.convert import convert
 from provision.inventory.model import OVERRIDE, Host, Origin, Variable
+from provision.inventory.secrets import note_vaulted
+from provision.inventory.values import displayed, resolved
 from provision.ssh.target import Target
 
 # As in Ansible, a later spelling beats an earlier one.
@@ -18,18 +24,18 @@ _SPELLINGS = {
     "user": ("ansible_user", "ansible_ssh_user"),
     "password": ("ansible_password", "ansible_ssh_pass", "ansible_ssh_password"),
     "key_file": ("ansible_private_key_file", "ansible_ssh_private_key_file"),
+    "ssh_args": ("ansible_ssh_args",),
     "common_args": ("ansible_ssh_common_args",),
     "extra_args": ("ansible_ssh_extra_args",),
+    "timeout": ("ansible_timeout", "ansible_ssh_timeout"),
+    "key_checking": ("ansible_host_key_checking", "ansible_ssh_host_key_checking"),
     "connection": ("ansible_connection",),
     "become_method": ("ansible_become_method",),
     "become_user": ("ansible_become_user", "ansible_sudo_user"),
     "sudo_password": ("ansible_become_password", "ansible_become_pass", "ansible_sudo_pass"),
     "python": ("ansible_python_interpreter",),
 }
-_WITHOUT_EFFECT = (
-    *("ansible_become", "ansible_host_key_checking", "ansible_ssh_host_key_checking"),
-    *("ansible_pipelining", "ansible_ssh_pipelining"),
-)
+_WITHOUT_EFFECT = ("ansible_become", "ansible_pipelining", "ansible_ssh_pipelining")
 CONNECTION_VARIABLES = (*(n for names in _SPELLINGS.values() for n in names), *_WITHOUT_EFFECT)
 
 _TEXT = types.StrType()
@@ -50,7 +56,7 @@ def target_of(host: Host) -> Target:
         user=_read(host, "user", _USER),
         port=_read(host, "port", _PORT),
         key_file=key_file and os.path.expanduser(key_file),  # noqa: PTH111 (Path's can raise)
-        ssh_arguments=(*_arguments(host, "common_args"), *_arguments(host, "extra_args")),
+        ssh_arguments=tuple(_ssh_arguments(host)),
         password=_read(host, "password"),
         sudo_password=_read(host, "sudo_password"),
         python="python3" if python.startswith("auto") else python,
@@ -59,18 +65,52 @@ def target_of(host: Host) -> Target:
 
 
 def endpoint_of(host: Host) -> tuple[str, str]:
-    """The address and port as they are written, to compare hosts by. It refuses nothing."""
-    address, port = _find(host, "address"), _find(host, "port")
-    return (
-        (str(address[1].as_typed) if address else host.name).lower(),
-        str(port[1].as_typed) if port else "22",
-    )
+    """The address and port, to compare hosts by. It refuses nothing."""
+    address, port = compared(host, "address") or host.name, compared(host, "port") or "22"
+    return str(ipaddress.ip_address(address)) if is_ipv6(address) else address.lower(), port
+
+
+def compared(host: Host, what: str) -> str | None:
+    try:
+        found = _find(host, what)
+    except BadInput:
+        return f"that of {host.name}"
+    return found and str(found[1].as_typed)
+
+
+def displayed_endpoint(host: Host) -> tuple[str, str]:
+    def shown(what: str) -> object:
+        for name in _strongest_first(host, what):
+            try:
+                if value := displayed(host, name):
+                    return value
+            except BadInput:
+                return "?"
+        return None
+
+    return str(shown("address") or host.name), str(shown("port") or 22)
+
+
+def spelling_in_force(host: Host, name: str) -> str:
+    """A group's ansible_ssh_user beats even a host's own ansible_user."""
+    what = next((what for what, names in _SPELLINGS.items() if name in names), None)
+    return _strongest_first(host, what)[0] if what else name
+
+
+def _strongest_first(host: Host, what: str) -> list[str]:
+    given = [name for name in reversed(_SPELLINGS[what]) if name in host.variables]
+    return [name for name in given if host.variables[name].origin == OVERRIDE] or given
 
 
 def _find(host: Host, what: str) -> tuple[str, Variable] | None:
-    given = [(name, host.variables[name]) for name in _SPELLINGS[what] if name in host.variables]
-    strongest = [found for found in given if found[1].origin == OVERRIDE] or given
-    return next((found for found in reversed(strongest) if found[1].value not in (None, "")), None)
+    for name in _strongest_first(host, what):
+        variable = resolved(host, name)
+        if variable and variable.value not in (None, ""):
+            # A password is never printed, and masking "ubuntu" everywhere would give it away.
+            if variable.vaulted and not what.endswith("password"):
+                note_vaulted(str(variable.as_typed))
+            return name, variable
+    return None
 
 
 def _read(host: Host, what: str, expected: types.Type = _TEXT) -> Any:
@@ -83,7 +123,7 @@ def _one_of(host: Host, what: str, *supported: str) -> str:
         return supported[0]
     name, variable = found
     short = convert(name, variable, _TEXT).removeprefix("ansible.builtin.")
-    return str(convert(name, Variable(short, variable.origin), types.LiteralType(supported)))
+    return str(convert(name, replace(variable, text=short), types.LiteralType(supported)))
 
 
 def _address(host: Host) -> str:
@@ -100,13 +140,24 @@ def _address(host: Host) -> str:
     return address
 
 
+def _ssh_arguments(host: Host) -> Iterator[str]:
+    """In Ansible's order, since ssh keeps the first value that it is given."""
+    yield from _arguments(host, "ssh_args")
+    if _read(host, "key_checking", types.BoolType()) is False:
+        yield from ("-o", "StrictHostKeyChecking=accept-new")
+    if seconds := _read(host, "timeout", types.IntType(ge=0)):
+        yield from ("-o", f"ConnectTimeout={seconds}")
+    yield from _arguments(host, "common_args")
+    yield from _arguments(host, "extra_args")
+
+
 def _arguments(host: Host, what: str) -> list[str]:
     if not (found := _find(host, what)):
         return []
     name, variable = found
     if isinstance(text := variable.as_typed, str) and "\n" in text:
         # Long options are often a YAML block, and the shell's rules take a line break as a space.
-        variable = Variable(type(text)(text.replace("\n", " ")), variable.origin)
+        variable = replace(variable, text=text.replace("\n", " "))
     try:
         return shlex.split(convert(name, variable, _TEXT))
     except ValueError as error:

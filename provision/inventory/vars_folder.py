@@ -4,9 +4,11 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from provision.errors import BadInput
-from provision.inventory.document import parse, read_text, variables_in
+from provision.inventory.document import parse, variables_in
+from provision.inventory.formats import discreetly
 from provision.inventory.model import Origin, Variable, layered
 from provision.inventory.spelling import near_miss
+from provision.inventory.vault import Vault
 from provision.inventory.yaml_format import SUFFIXES
 
 
@@ -21,16 +23,20 @@ def visible_entries(folder: Path) -> list[Path]:
 class VarsFolder:
     """Reads a file only when a host needs it, so another group's vault is no obstacle."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, vault: Vault) -> None:
         self._entries = {p.name: p for p in visible_entries(folder)} if folder.is_dir() else {}
+        self._vault = vault
         self._read: dict[str, dict[str, Variable]] = {}
 
     def variables(self, name: str) -> dict[str, Variable]:
         if name not in self._read:
-            found = (self._entries.get(name + suffix) for suffix in ("", *SUFFIXES))
-            first = next(filter(None, found), None)
-            self._read[name] = layered(*map(_read_file, _files(first))) if first else {}
+            files = _files(entry) if (entry := self._entry(name)) else ()
+            self._read[name] = layered(*(read_variables(file, self._vault) for file in files))
         return self._read[name]
+
+    def _entry(self, name: str) -> Path | None:
+        found = (self._entries.get(name + suffix) for suffix in ("", *SUFFIXES))
+        return next(filter(None, found), None) if self._entries else None
 
     def refuse_near_misses(self, names: Collection[str], kind: str) -> None:
         for path in self._entries.values():
@@ -39,7 +45,9 @@ class VarsFolder:
                 continue
             if path.stem in names and (suffix := near_miss(path.suffix, SUFFIXES)):
                 raise BadInput(f'{path}: this is not read. Did you mean "{path.stem}{suffix}"?')
-            if meant := near_miss(name, names):
+            # One that has a file isn't missing this one, and nodeb is the neighbour of nodea.
+            others = (n for n in names if n[:-1] != name[:-1] and not self._entry(n))
+            if meant := near_miss(name, others):
                 raise BadInput(f'{path}: there is no {kind} "{name}". Did you mean "{meant}"?')
 
 
@@ -52,5 +60,7 @@ def _files(path: Path) -> Iterator[Path]:
             yield from _files(entry)
 
 
-def _read_file(path: Path) -> dict[str, Variable]:
-    return variables_in(parse(read_text(path), str(path)), Origin(str(path)), "this file")
+def read_variables(path: Path, vault: Vault) -> dict[str, Variable]:
+    text = vault.read(path)
+    with discreetly(path, vault):
+        return variables_in(parse(text, str(path)), Origin(str(path)), "this file")

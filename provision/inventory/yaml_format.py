@@ -15,7 +15,6 @@ SECTIONS = ("hosts", "vars", "children")
 
 
 def read_yaml(text: str, path: Path, into: Groups) -> None:
-    _refuse_other_formats(text.removeprefix("\ufeff"), path)
     root = parse(text, str(path))
     if root is None or root.value is None:
         return
@@ -34,22 +33,6 @@ def named_entries(section: Node) -> list[Entry]:
     if isinstance(section.value, str):
         return [Entry(section, Node(None, None, section.end, section.end))]
     return list(section.entries.values())
-
-
-def _refuse_other_formats(text: str, path: Path) -> None:
-    first = re.search(r"^[ \t]*([^\s#].*)", text, re.MULTILINE)
-    if first is None:
-        foreign = False
-    elif path.suffix in SUFFIXES:
-        foreign = bool(re.match(r"\[[\w:-]+\]\s*(#|$)", first[1]))
-    else:
-        foreign = not re.match(r"---|[{%$]|[^\s=;]+\s*:(\s|$)", first[1])
-    if foreign or path.suffix in (".ini", ".toml"):
-        line = text.count("\n", 0, first.start()) + 1 if first else None
-        raise Origin(str(path), line).error(
-            "only YAML inventories are supported, not INI, TOML or scripts. "
-            f'"ansible-inventory -i {path} --list --yaml --export" converts one.'
-        )
 
 
 def _read_group(entry: Entry, path: str, into: Groups) -> str:

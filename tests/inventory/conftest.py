@@ -9,6 +9,7 @@ def site(tmp_path, monkeypatch):
     """Works in an empty folder. Call it with the text of hosts.yml, and other files by name."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PROVISION_INVENTORY", raising=False)
+    monkeypatch.delenv("ANSIBLE_VAULT_PASSWORD_FILE", raising=False)
 
     def write(hosts=None, files=()):
         for name, text in {"hosts.yml": hosts, **dict(files)}.items():

@@ -1,7 +1,7 @@
-"""The real Ansible is the reference for groups, variables and patterns."""
+"""The real Ansible is the reference for groups, variables, patterns and templates."""
 
 import json
-import random
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +9,17 @@ from pathlib import Path
 import pytest
 import yaml
 
-from provision.inventory.report import list_json
+from provision.errors import BadInput
+from provision.inventory.edit import Editor
+from provision.inventory.report import list_json, listing
 from provision.inventory.select import select_hosts
+from provision.inventory.values import resolved
+from tests.inventory import random_sites
+from tests.inventory.templates import TEMPLATES, VARIABLES
+from tests.support.nodes import CHECKOUT
+
+SAMPLES = CHECKOUT.parent / "shared/inventories"
+SEEDS = range(int(os.environ.get("INVENTORY_SEEDS", "40")))
 
 FLEET = """
     all:
@@ -43,7 +52,7 @@ FLEET = """
         nas.example.com: {raw: !unsafe "{{ text }}", list: [1, "2", 3.0]}
         gpu03:2200: {own: second-mention}
         192.0.2.[8:10]:
-      vars: {inline: zoo}
+      vars: {inline: zoo, day: 2024-1-1 10:00:00}
     ungrouped:
       hosts: {gpu05: , stray: }
 """
@@ -66,61 +75,118 @@ PATTERNS = [
 ]
 
 
-def ansible(program, *arguments):
-    command = [str(Path(sys.executable).with_name(program)), *arguments]
-    return subprocess.run(command, input="", capture_output=True, text=True, check=True).stdout
+def ansible(program, *arguments, stdin=""):
+    command = [str(Path(sys.executable).with_name(program)), *map(str, arguments)]
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def ask_ansible(questions):
+    script = Path(__file__).with_name("ansible_answers.py")
+    return ansible("python", "-P", script, stdin=json.dumps(questions))
+
+
+def ours(path):
+    return json.loads(list_json(listing("all", Path(path)), show_secrets=True))
 
 
 def assert_same_listing(path):
-    theirs = json.loads(
-        ansible("ansible-inventory", "-i", str(path), "--list"),
-        object_hook=lambda mapping: mapping.get("__ansible_unsafe", mapping),
-    )
+    theirs = ansible("ansible-inventory", "-i", path, "--list")
     theirs["_meta"].pop("profile", None)
-    assert json.loads(list_json("all", path)) == theirs
+    assert ours(path) == theirs
+
+
+def chosen(path, pattern, limit=None):
+    try:
+        return [host.name for host in select_hosts(pattern, Path(path), limit=limit)]
+    except BadInput as error:
+        if "there are no hosts in" in str(error):
+            return []
+        if "counted from 0" in str(error):
+            return "past the end"
+        assert "no host or group matches" in str(error)
+        return "unmatched"
 
 
 def test_groups_and_variables(site):
     assert_same_listing(site(FLEET, FLEET_FILES))
 
 
+def test_variables_in_the_working_folder_as_beside_a_playbook(site):
+    files = {f"inventory/{name}": text for name, text in FLEET_FILES.items()}
+    files |= {
+        "inventory/hosts": FLEET,
+        "group_vars/all.yml": "only_all: play\norder: play\n",
+        "group_vars/gpu.yml": "level: play\nown: play\n",
+        "host_vars/nas.example.com": "bare: play\n",
+    }
+    site(files=files)
+    assert_same_listing("inventory/hosts")
+
+
+@pytest.mark.skipif(not SAMPLES.is_dir(), reason=f"there are no samples in {SAMPLES}")
+@pytest.mark.parametrize("folder", sorted(SAMPLES.glob("*/")), ids=lambda folder: folder.name)
+def test_other_peoples_inventories(site, folder):
+    path = next(folder.glob("hosts*"), folder)
+    assert_same_listing(path)
+    site(
+        files={
+            str(f.relative_to(SAMPLES)): f.read_bytes() for f in folder.rglob("*") if f.is_file()
+        }
+    )
+    copy = path.relative_to(SAMPLES)
+    before = {file: file.read_bytes() for file in Path().rglob("*") if file.is_file()}
+    groups = listing("all", copy).inventory.declared.groups
+    group = next((name for name in list(groups)[2:] if groups[name].hosts), "all")
+    assert Editor(copy).add("new", {"ansible_host": "192.0.2.99"}, [group])
+    assert "new" in chosen(copy, group)
+    Editor(copy).remove("new")
+    assert {file: file.read_bytes() for file in before} == before
+
+
 def test_patterns(site):
     path = site(FLEET)
-    script = """
-import json, sys
-from ansible.inventory.manager import InventoryManager
-from ansible.parsing.dataloader import DataLoader
-from ansible.plugins.loader import init_plugin_loader
-init_plugin_loader()
-inventory = InventoryManager(DataLoader(), ["hosts.yml"])
-print(json.dumps({p: [host.name for host in inventory.get_hosts(p)] for p in sys.argv[1:]}))
-"""
-    theirs = json.loads(ansible("python", "-c", script, *PATTERNS))
-    assert {p: [host.name for host in select_hosts(p, path)] for p in PATTERNS} == theirs
+    (theirs,) = ask_ansible([{"path": str(path), "patterns": [[p, None] for p in PATTERNS]}])
+    assert [chosen(path, pattern) for pattern in PATTERNS] == theirs["patterns"]
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_a_folder_of_random_inventories(site, seed):
-    choose = random.Random(seed)
+def test_random_inventories_and_patterns(site):
+    questions = []
+    for seed in SEEDS:
+        path, files, patterns = random_sites.make(seed)
+        site(files={name: text.encode() for name, text in files.items()})
+        questions.append({"path": path, "patterns": patterns})
+    matched = 0
+    for question, theirs in zip(questions, ask_ansible(questions), strict=True):
+        path = question["path"]
+        listed = ours(path)
+        for name, variables in theirs["listing"]["_meta"]["hostvars"].items():
+            assert listed["_meta"]["hostvars"].get(name) == variables, (path, name)
+        assert listed == theirs["listing"], path
+        for (pattern, limit), names in zip(question["patterns"], theirs["patterns"], strict=True):
+            found = chosen(path, pattern, limit)
+            # Ansible lets a slice past the end pass. Below a group's children, its order of hosts
+            # differs from run to run.
+            if found != "past the end":
+                assert sorted(found) == sorted(names), (path, pattern, limit)
+                matched += isinstance(found, list) and bool(found)
+    assert matched > 3 * len(SEEDS)
 
-    def variables():
-        return {f"v{choose.randrange(6)}": choose.randrange(1000) for _ in range(3)}
 
-    def group(number):
-        later = range(number + 1, 25)
-        children = choose.sample(later, min(len(later), choose.choice([0, 0, 1, 2])))
-        priority = {"ansible_group_priority": choose.randrange(3)} if choose.random() < 0.3 else {}
-        return {
-            "hosts": {f"h{choose.randrange(40)}": choose.choice([None, variables()]) for _ in "ab"},
-            "vars": variables() | priority,
-            "children": {f"g{child}": group(child) for child in children},
-        }
+def test_templates(site):
+    templates = {f"t{number}": template for number, template in enumerate(TEMPLATES)}
+    files = {"group_vars/all.yml": VARIABLES + yaml.safe_dump(templates)}
+    path = site("gpu: {hosts: {a.example.com: {ip: 192.0.2.1}, b: {ip: 192.0.2.2}}}", files)
+    question = {"path": str(path), "host": "a.example.com", "render": list(templates)}
+    (theirs,) = ask_ansible([question])
+    (host,) = select_hosts("a.example.com", path)
 
-    files = {
-        name: {f"g{number}": group(number) for number in choose.sample(range(25), 4)}
-        for name in ("10.yml", "20/inner.yaml", "30", "old.bak", ".hidden.yml")
-    }
-    files |= {f"group_vars/g{number}.yml": variables() for number in range(0, 25, 4)}
-    files |= {f"host_vars/h{number}.yml": variables() for number in range(0, 40, 5)}
-    site(files={f"site/{name}": yaml.safe_dump(data) for name, data in files.items()})
-    assert_same_listing(Path("site"))
+    def rendered(name):
+        try:
+            return json.loads(json.dumps(resolved(host, name).value))
+        except BadInput:
+            return "an error"
+
+    answers = zip(TEMPLATES, map(rendered, templates), theirs["rendered"], strict=True)
+    assert not [(source, ours, real) for source, ours, real in answers if ours != real]

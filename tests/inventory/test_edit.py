@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from provision.errors import BadInput
-from provision.inventory.edit import add_node, inventory_path, new_node, remove_node
+from provision.inventory.edit import Editor, inventory_path
 from provision.inventory.select import select_hosts
+from provision.inventory.target import target_of
 
 NEW = {"ansible_host": "192.0.2.9"}
 SITE = """\
@@ -27,6 +28,18 @@ all:
 ADDED = "                new:\n                    ansible_host: 192.0.2.9\n"
 BLOCK = "gpu:\n  hosts:\n    new:\n      ansible_host: 192.0.2.9\n"
 FLOW = "new: {ansible_host: 192.0.2.9}"
+
+
+def new_node(path, *node):
+    return Editor(path).preview(*node)
+
+
+def add_node(path, *node):
+    return Editor(path).add(*node)
+
+
+def remove_node(path, name):
+    return Editor(path).remove(name)
 
 
 @pytest.mark.parametrize(("bom", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
@@ -169,17 +182,85 @@ def test_a_symlink_and_its_mode_are_kept(site):
     assert list(real.parent.iterdir()) == [real]
 
 
-def test_parallel_adds_lose_nothing(site):
+@pytest.mark.parametrize("file", ["hosts.yml", "hosts.ini"])
+def test_parallel_adds_lose_nothing(file):
     names = {f"gpu{number}" for number in range(16)}
     with ThreadPoolExecutor(8) as pool:
-        assert all(pool.map(lambda name: add_node(site(), name, {}, ["gpu"]), names))
+        assert all(pool.map(lambda name: add_node(Path(file), name, {}, ["gpu"]), names))
     assert {host.name for host in select_hosts("gpu", None)} == names
 
 
-def test_which_file_is_edited(site):
+def test_in_a_folder_the_node_joins_its_groups_file(site):
     assert inventory_path(None) == Path("hosts.yml")
-    site(files={"site/a.yml": "", "site/group_vars/all.yml": ""})
-    assert inventory_path(Path("site")) == Path("site/a.yml")
-    site(files={"site/b.yml": ""})
-    with pytest.raises(BadInput, match="several"):
-        inventory_path(Path("site"))
+    files = {"site/a.yml": SITE, "site/b/web": "[web]\nweb1\n", "site/c": "[old]\ngpu1\n"}
+    site(files=files)
+    folder = Path("site")
+    with pytest.raises(BadInput, match=r'a.yml:6: "gpu1" already has'):
+        add_node(folder, "new", {"ansible_host": "192.0.2.1"}, ["web"])
+    assert add_node(folder, "new", NEW, ["gpu"]) == folder / "a.yml"
+    assert add_node(folder, "new", NEW, ["web"]) == folder / "b/web"
+    assert remove_node(folder, "new") == ["gpu", "web"]
+    assert {name: Path(name).read_text() for name in files} == files
+
+
+def test_a_clash_is_found_through_templates_and_spellings(site):
+    path = site("all: {hosts: {a: {ip: '2001:DB8:0::1'}}, vars: {ansible_ssh_host: '{{ ip }}'}}")
+    assert not add_node(path, "a", {"ansible_host": "2001:db8::1"}, [])
+    with pytest.raises(BadInput, match='"a" already has'):
+        add_node(path, "b", {"ansible_host": "2001:db8::1"}, [])
+
+
+def test_nothing_inherited_or_left_over_redirects_the_new_node(site):
+    path = site("all: {vars: {ansible_ssh_user: bob}}", {"host_vars/old": "ansible_host: a"})
+    add_node(path, "new", NEW | {"ansible_user": "eve"}, [])
+    assert target_of(select_hosts("new", path)[0]).user == "eve"
+    assert not add_node(path, "new", NEW | {"ansible_user": "eve"}, [])
+    with pytest.raises(BadInput, match=r"host_vars/old:1: .* another ansible_host"):
+        add_node(path, "old", {"ansible_host": "b"}, [])
+
+
+LINE = "new ansible_host=192.0.2.9"
+
+
+@pytest.mark.parametrize(("bom", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
+@pytest.mark.parametrize(
+    ("after", "groups"),
+    [
+        (f"# café\n[gpu]\n  old  # one\n  {LINE}\n\n# web\n[web]\nw\n", ["gpu"]),
+        (f"[gpu]\nold\n{LINE}", ["gpu"]),
+        (f"[gpu]\n{LINE}\n#old\n[gpu:vars]\nnew=1\n", ["gpu"]),
+        (f"[gpu]\nold\n[a]\nnew\n[gpu]\n{LINE}\n", ["gpu", "a"]),
+        (f"[all]\nold a=1\n{LINE}\n[gpu]\nold\nnew\n", ["gpu"]),
+        (f"[all]\n{LINE}\n", []),
+        (f"old\n{LINE}\n[gpu]\n", []),
+        (f"# site\n\n{LINE}\n; cards\n[gpu]\n", []),
+    ],
+)
+def test_ini_only_the_nodes_lines_come_and_go(after, groups, bom, newline):
+    def saved(text):
+        return (bom + text.replace("\n", newline)).encode()
+
+    before = "\n".join(line for line in after.split("\n") if line.strip() not in (LINE, "new"))
+    path = Path("hosts")
+    path.write_bytes(saved(before))
+    assert add_node(path, "new", NEW, groups)
+    assert not add_node(path, "new", NEW, groups)
+    assert path.read_bytes() == saved(after)
+    remove_node(path, "new")
+    assert path.read_bytes() == saved(before)
+
+
+def test_ini_gets_a_new_section_and_quotes_what_would_be_misread(site):
+    site(files={"hosts.ini": "[web]\nw\n"})
+    variables = {"ansible_host": "::1", "ansible_user": "corp\\bob", "v": "12.10", "n": 3}
+    add_node(Path("hosts.ini"), "101", variables, ["gpu"])
+    assert Path("hosts.ini").read_text().startswith("[web]\nw\n\n[gpu]\n101 ")
+    (host,) = select_hosts("gpu", None)
+    assert {name: variable.value for name, variable in host.variables.items()} == variables
+
+
+def test_ini_a_host_in_a_range_stays(site):
+    site(files={"hosts.ini": "[gpu]\ngpu[1:3]\ngpu2 a=1\n"})
+    with pytest.raises(BadInput, match=r"hosts.ini:2: .* range"):
+        remove_node(Path("hosts.ini"), "gpu2")
+    assert "gpu2 a=1" in Path("hosts.ini").read_text()

@@ -43,7 +43,6 @@ def refusal(pattern="all", path=None):
         ("a:\n---\nb:\n", 2, "second YAML document"),
         ("- gpu1\n", 1, "expected groups"),
         ("plugin: aws_ec2\n", 1, "plugins are not supported"),
-        ("# mine\n[gpu]\ngpu1\n", 2, "not INI"),
         ("$ANSIBLE_VAULT;1.1;AES256\n3030\n", 1, "vault"),
         (HOST + "a: {{ b }}\n", 4, "Quote"),
         (HOST + "a:\xa01\n      b: 2\n", 4, "no-break space"),
@@ -80,10 +79,23 @@ def test_files_as_people_save_them(site, text):
     assert select_hosts("all", site(text, empty_files)) == plain
 
 
-@pytest.mark.parametrize("name", ["hosts", "hosts.ini"])
-def test_ini_is_refused_rather_than_misread(site, name):
-    site(files={name: "# mine\ngpu1 ansible_host=192.0.2.1\n"})
-    assert refusal(path=Path(name)).startswith(f"{name}:2: only YAML")
+def test_a_script_is_neither_run_nor_misread(site):
+    site(files={"cloud": "#!/bin/sh\ntouch ran\n"})
+    Path("cloud").chmod(0o755)
+    assert "scripts are not supported" in refusal(path=Path("cloud"))
+    assert not Path("ran").exists()
+
+
+def test_the_working_folders_variables_count_unless_it_is_another_site(site):
+    site(files={"lab/hosts.yml": ONE, "group_vars/all.yml": "a: 1\n"})
+    assert "a" in select_hosts("gpu1", Path("lab/hosts.yml"))[0].variables
+    site(ONE)
+    assert "a" not in select_hosts("gpu1", Path("lab/hosts.yml"))[0].variables
+
+
+def test_a_removed_neighbours_file_is_no_misspelling(site):
+    files = {"host_vars/nodeb.yml": "", "group_vars/gpu.yml": "", "group_vars/gpus.yml": ""}
+    assert select_hosts("all", site("gpu: {hosts: nodea}", files))
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ gpu:
       vllm_api_key: hunter2
       env: [{HF_TOKEN: hunter2}]
       proxy: http://bob:hunter2@proxy:3128
-      sealed: !vault hunter2
+      alias: "{{ ansible_password | upper | lower }}"
 """
 
 
@@ -54,6 +54,14 @@ def test_show_gives_each_value_as_typed_with_its_origin(site):
         "line": 3,
         "overrode": [],
     }
+
+
+def test_show_renders_templates_and_survives_one_that_cannot_be(site):
+    site("all: {hosts: a, vars: {v: 12.10, b: '{{ v }}', c: '{{ ansible_facts.x }}'}}")
+    variables = json.loads(run("show", "a", "--json"))["variables"]
+    assert (variables["b"]["value"], variables["b"]["rendered"]) == ("{{ v }}", "12.10")
+    assert "facts are not available" in variables["c"]["unrendered"]
+    assert ["rendered", "12.10"] in [line.split() for line in run("show", "a").splitlines()]
 
 
 def test_show_takes_one_host(site):

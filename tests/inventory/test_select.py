@@ -51,6 +51,34 @@ def test_a_login_takes_nothing_from_the_inventory(site, login, expected):
     assert not (target.local or host.in_inventory or "a" in host.variables)
 
 
+def test_a_limit_intersects(site):
+    path = site(FLEET, {"retry": "\ufeffgpu3\r\n\r\ngpu1 \r\n", "empty": "\n"})
+    assert [host.name for host in select_hosts("gpu", path, limit="@retry")] == ["gpu1", "gpu3"]
+    assert [host.name for host in select_hosts("gpu[1:]", path, limit="!gpu3")] == ["gpu2"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "limit", "words"),
+    [
+        ("gpu", "!gup2", 'Did you mean "gpu2"?'),
+        ("gpu1", "gpu2", "no hosts"),
+        ("gpu", "", "empty"),
+        ("gpu", "@empty", "no hosts in this file"),
+        ("gpu", "@missing", "can't read it"),
+        ("bob@box", "gpu1", "narrow down"),
+    ],
+)
+def test_a_bad_limit_never_means_every_host(site, pattern, limit, words):
+    with pytest.raises(BadInput) as caught:
+        select_hosts(pattern, site(FLEET, {"empty": "\n"}), limit=limit)
+    assert words in str(caught.value)
+
+
+def test_overrides_from_a_file(site):
+    (host,) = select_hosts("gpu1", site(FLEET, {"more.yml": "a: 2\n"}), ["@more.yml"])
+    assert host.variables["a"].value == 2
+
+
 def test_localhost_is_this_machine_only_when_named(site):
     assert target_of(select_hosts("localhost", None)[0]).local
     site(FLEET, {"host_vars/localhost.yml": "b: 2\n"})

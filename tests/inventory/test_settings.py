@@ -52,6 +52,7 @@ def load(site):
     ("name", "typed", "expected"),
     [
         *(("nvidia_driver", text, text) for text in ("12.10", "550.10", "580", "no", "1:30")),
+        ("nvidia_driver", '"{{ branch | default(550.10) }}"', "550.10"),
         *(("tuning_enabled", text, True) for text in ("yes", '"true"', "True")),
         ("tuning_enabled", "'no'", False),
         ("nvidia_expected_gpus", '"3"', 3),
@@ -89,8 +90,7 @@ def test_values_arrive_as_they_were_meant(load, name, typed, expected):
         ("nvidia_licence: hunter2", ": expected text that matches ^ok."),
         ("nvidia_driver:", ": expected text, got nothing."),
         ('nvidia_driver: "a\\nExecStart=b"', ": expected one line"),
-        ("nvidia_driver: '{{ branch }}'", ": Jinja"),
-        ("nvidia_driver: !vault abc", ": !vault"),
+        ("nvidia_driver: '{{ branch }}'", ": can't render it for gpu1: 'branch' is undefined."),
         ("tuning_enabled: maybe", ": expected true or false"),
         ("tuning_share: nan", ": expected a number"),
         ("tuning_share: 2", ": more than the whole."),

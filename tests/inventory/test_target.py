@@ -53,6 +53,24 @@ def test_the_command_line_beats_any_spelling(target):
     assert target("ansible_ssh_user: bob", "ansible_user=eve").user == "eve"
 
 
+def test_options_for_ssh_come_in_ansibles_order(target):
+    assert target("""
+        ansible_ssh_common_args: "-J {{ bastion }}"
+        bastion: me@192.0.2.1
+        ansible_timeout: 40
+        ansible_host_key_checking: no
+        ansible_ssh_args: -C
+        ansible_user: "{{ login | default(omit) }}"
+    """) == Target(
+        "gpu1",
+        "gpu1",
+        ssh_arguments=(
+            *("-C", "-o", "StrictHostKeyChecking=accept-new", "-o", "ConnectTimeout=40"),
+            *("-J", "me@192.0.2.1"),
+        ),
+    )
+
+
 def test_a_local_connection(target):
     assert target("ansible_connection: local").local
 
@@ -68,8 +86,7 @@ def test_a_local_connection(target):
         ("ansible_host: -oProxyCommand=x", "host name"),
         ("ansible_user: -x", "a user name"),
         ("ansible_ssh_common_args: -o 'a", "closing quotation"),
-        ("ansible_host: '{{ ip }}'", "Jinja"),
-        ("ansible_password: !vault hunter2", "!vault"),
+        ("ansible_host: '{{ ip }}'", "'ip' is undefined"),
         ("ansible_password: [hunter2]", "got a list"),
     ],
 )

@@ -1,0 +1,178 @@
+"""What a template in an inventory can see: variables, other hosts, and a few lookups."""
+
+import os
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from provision.errors import BadInput
+from provision.inventory.filters import OMIT, plain
+from provision.inventory.model import Host, Origin, Variable, Vaulted, is_template
+from provision.inventory.secrets import holds_secret
+from provision.inventory.templating import Lazy, Undefined, render, spelled
+
+
+class SecretReached(Exception):
+    pass
+
+
+class Rendering:
+    """Works out one variable of one host, and notes whether a secret went into it."""
+
+    def __init__(self, host: Host, *, may_see_secrets: bool) -> None:
+        self._host, self._inventory = host, host.inventory
+        self._may_see_secrets = may_see_secrets
+        self._vaulted = self._secret = False
+        self._under_way: list[tuple[str, str]] = []
+        self._hostvars = Lazy(
+            self._inventory.declared.hosts, lambda name: self._scope(self._inventory.host(name))
+        )
+
+    def result(self, name: str) -> Variable | None:
+        origin = self._host.variables[name].origin
+        scope = self._scope(self._host, {"ansible_host": self._host.name})
+        try:
+            value = plain(scope[name])
+        except (BadInput, SecretReached):
+            raise
+        except Exception as error:  # a filter can raise anything
+            problem = f"can't render it for {self._host.name}: {self._explain(error)}"
+            raise origin.error(f"{name}: {problem}") from None
+        if value is OMIT:
+            return None
+        return Variable(value, origin, secret=self._secret, vaulted=self._vaulted)
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, RecursionError):
+            return "it nests too deeply, or contains itself."
+        if self._secret or (isinstance(error, jinja2.TemplateSyntaxError) and self._under_way[1:]):
+            where = f' in "{self._under_way[-1][1]}"' if self._under_way else ""
+            hidden = ", whose text may quote a secret" if self._secret else ""
+            return f"{type(error).__name__}{where}{hidden}."
+        if isinstance(error, jinja2.TemplateSyntaxError) and "named" not in str(error.message):
+            return "invalid Jinja. If the braces are plain text, put !unsafe before the value."
+        message = str(getattr(error, "message", error)).rstrip(".")
+        facts = " Ansible's facts are not available." if "'ansible_" in message else ""
+        return f"{message.replace('provision.inventory.templating.Lazy', 'dict')}.{facts}"
+
+    def _scope(self, host: Host, defaults: Mapping[str, object] | None = None) -> Lazy:
+        """Its keys are the host's variables. Names such as `groups` are there, but not listed."""
+        declared = self._inventory.declared.hosts.get(host.name)
+        file = Path(declared.origin.path if declared else self._inventory.path).absolute()
+        is_address = host.name.replace(".", "").isdigit()
+        special = {
+            "inventory_hostname": host.name,
+            "inventory_hostname_short": host.name if is_address else host.name.partition(".")[0],
+            "inventory_file": str(file),
+            "inventory_dir": str(file.parent),
+            "playbook_dir": str(Path.cwd()),
+            "group_names": list(host.groups),
+            "groups": Lazy(self._inventory.declared.groups, self._members),
+        }
+        given: Any = ChainMap(special, host.variables, defaults or {})  # type: ignore[arg-type]
+
+        def fetch(name: str) -> object:
+            found = given[name]
+            if not isinstance(found, Variable):
+                return found
+            if found.origin.path in self._inventory.vault.opened_files:
+                self._reach_secret(vaulted=True)
+            return self._value(found.value, found.as_typed, (host.name, name), found.origin, whole)
+
+        scope = Lazy(given, fetch)
+        functions = {"hostvars": self._hostvars, "vars": scope, **self._lookups(scope)}
+        whole: Any = ChainMap(functions, scope)  # type: ignore[arg-type]
+        return scope
+
+    def _members(self, group: str) -> list[str]:
+        return self._inventory.members(group).copy()  # a template may append to it
+
+    def _value(
+        self,
+        value: Any,
+        text: Any,
+        place: tuple[str, str],
+        origin: Origin,
+        scope: Mapping[str, object],
+    ) -> object:
+        host, name = place
+        if isinstance(value, dict):
+            texts = dict(zip(value, text.values(), strict=False))
+            return Lazy(
+                value,
+                lambda k: self._value(value[k], texts[k], (host, f"{name}.{k}"), origin, scope),
+            )
+        if isinstance(value, list):
+            return [
+                self._value(*pair, place, origin, scope) for pair in zip(value, text, strict=True)
+            ]
+        if isinstance(value, Vaulted):
+            self._reach_secret(vaulted=True)
+            # "echo secret | ansible-vault encrypt_string" seals the line's end too.
+            return self._inventory.vault.open(value.sealed, origin).rstrip("\r\n")
+        if is_template(value):
+            value = text = self._rendered(str(value), place, scope)
+        if isinstance(value, str | int | float) and holds_secret(name, value):
+            self._reach_secret()
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            return spelled(value, str(text))
+        return value
+
+    def _rendered(self, source: str, place: tuple[str, str], scope: Mapping[str, object]) -> object:
+        if place in self._under_way:
+            loop = [name for _, name in (*self._under_way, place)]
+            raise jinja2.TemplateRuntimeError(f"it needs itself: {' > '.join(loop)}")
+        self._under_way.append(place)  # left there by an error, to say where it was
+        try:
+            value = render(source, scope)
+        except jinja2.UndefinedError as error:
+            value = Undefined(hint=error.message)  # whoever asked may have a default
+        self._under_way.pop()
+        return value
+
+    def _reach_secret(self, *, vaulted: bool = False) -> None:
+        if not self._may_see_secrets:
+            raise SecretReached
+        self._secret = True
+        self._vaulted |= vaulted
+
+    def _lookups(self, scope: Lazy) -> dict[str, Callable[..., object]]:
+        def query(kind: str, *terms: str, default: object = None) -> list[object]:
+            match kind.removeprefix("ansible.builtin."):
+                case "env":
+                    return [self._environment(term, default) for term in terms]
+                case "file":
+                    return list(map(self._file, terms))
+                case "vars":
+                    fallback = Undefined(name=terms[0]) if default is None else default
+                    return [scope.get(term, fallback) for term in terms]
+            raise jinja2.TemplateRuntimeError(f'the lookups are env, file and vars, not "{kind}"')
+
+        def lookup(kind: str, *terms: str, wantlist: bool = False, **named: object) -> object:
+            found = query(kind, *terms, **named)
+            return found if wantlist else found[0] if len(found) == 1 else ",".join(map(str, found))
+
+        return {"lookup": lookup, "query": query, "q": query}
+
+    def _environment(self, name: str, default: object) -> object:
+        value = os.environ.get(name, "" if default is None else default)
+        if holds_secret(name, value):
+            self._reach_secret()
+        return value
+
+    def _file(self, name: str) -> str:
+        given, vault = Path(name).expanduser(), self._inventory.vault
+        bases = (self._inventory.folder, Path())
+        paths = [base / inside / given for base in bases for inside in ("files", "")]
+        path = next(filter(Path.exists, paths), None)
+        if path is None:
+            raise jinja2.TemplateRuntimeError(f"there is no file {name}")
+        if path.suffix != ".pub":
+            self._reach_secret()
+        text = vault.read(path)
+        if str(path) in vault.opened_files:
+            self._reach_secret(vaulted=True)
+        return text.rstrip()

@@ -1,0 +1,117 @@
+"""Opens what `ansible-vault` has sealed: whole files, and single `!vault` values."""
+
+import getpass
+import hashlib
+import hmac
+import os
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from provision.errors import BadInput
+from provision.inventory.document import decoded, read_text
+from provision.inventory.model import Origin
+
+_HEADER = "$ANSIBLE_VAULT"
+
+# What was typed at a prompt, by vault label. A run may read the inventory several times.
+_typed: dict[str, bytes] = {}
+
+
+class WrongPassword(BadInput):
+    pass
+
+
+class Vault:
+    """Gets a password only when there is something to open."""
+
+    def __init__(self, password_file: Path | None = None) -> None:
+        named = password_file or os.environ.get("ANSIBLE_VAULT_PASSWORD_FILE")
+        self.password_file = Path(os.path.expanduser(named)) if named else None  # noqa: PTH111
+        self.opened_files: set[str] = set()
+
+    def read(self, path: Path) -> str:
+        """A file's text, whether it is a vault or not."""
+        text = read_text(path)
+        if not is_sealed(text):
+            return text
+        self.opened_files.add(str(path))
+        return self.open(text, Origin(str(path), 1))
+
+    def open(self, sealed: str, origin: Origin) -> str:
+        label, *fields = _unpack(sealed, origin)
+        if self.password_file:
+            plain = _decrypt(_password_in(self.password_file.absolute()), *fields)
+        else:
+            attempts = (_decrypt(password, *fields) for password in _typed.values())
+            plain = next((found for found in attempts if found is not None), None)
+            if plain is None and label not in _typed:
+                _typed[label] = _ask(label, origin)
+                plain = _decrypt(_typed[label], *fields)
+        if plain is None:
+            source = f" in {self.password_file}" if self.password_file else ""
+            raise WrongPassword(
+                f"{origin}: wrong vault password{source}, or the vault was altered."
+            )
+        return decoded(plain, origin.path)
+
+
+def is_sealed(text: str) -> bool:
+    return text.lstrip("\ufeff \t\r\n").startswith(_HEADER)
+
+
+def _unpack(sealed: str, origin: Origin) -> tuple[str, bytes, bytes, bytes]:
+    """The label, the salt, the signature and the ciphertext."""
+    try:
+        header, _, body = sealed.lstrip("\ufeff \t\r\n").partition("\n")
+        mark, version, cipher, *label = header.strip().split(";")
+        fields = bytes.fromhex("".join(body.split())).decode().split("\n")
+        salt, signature, ciphertext = map(bytes.fromhex, fields)
+    except ValueError:
+        raise origin.error(
+            "this vault is damaged. It must be all that ansible-vault wrote, "
+            'and a value must follow "!vault |".'
+        ) from None
+    if (mark, cipher) != (_HEADER, "AES256") or version not in ("1.1", "1.2"):
+        raise origin.error("only vaults of format 1.1 and 1.2, with AES256, can be opened.")
+    return "".join(label), salt, signature, ciphertext
+
+
+@cache  # deriving the keys is slow on purpose, and a group's vault is every member's
+def _decrypt(password: bytes, salt: bytes, signature: bytes, ciphertext: bytes) -> bytes | None:
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+    keys = hashlib.pbkdf2_hmac("sha256", password, salt, 10_000, 80)
+    if not hmac.compare_digest(hmac.digest(keys[32:64], ciphertext, "sha256"), signature):
+        return None
+    padded = Cipher(algorithms.AES(keys[:32]), modes.CTR(keys[64:])).decryptor().update(ciphertext)
+    return padded[: -padded[-1]]
+
+
+@cache  # it may be a pipe, or a program that asks for a passphrase
+def _password_in(path: Path) -> bytes:
+    try:
+        content = path.read_bytes()
+        if os.access(path, os.X_OK) and content.startswith((b"#!", b"\x7fELF")):
+            done = subprocess.run([path], stdout=subprocess.PIPE, check=True)
+            password = done.stdout.strip(b"\r\n")
+        else:
+            password = content.removeprefix(b"\xef\xbb\xbf").strip()
+    except OSError as error:
+        raise BadInput(f"{path}: can't read the vault password: {error.strerror}.") from None
+    except subprocess.CalledProcessError as error:
+        raise BadInput(f"{path}: the vault password program exited {error.returncode}.") from None
+    if not password:
+        raise BadInput(f"{path}: the vault password is empty.")
+    return password
+
+
+def _ask(label: str, origin: Origin) -> bytes:
+    # Shell completion reads the inventory too, while its user is typing.
+    if sys.stdin.isatty() and "_PROVISION_COMPLETE" not in os.environ:
+        try:
+            return os.fsencode(getpass.getpass(f"Vault password ({label or origin}): ").strip())
+        except EOFError:
+            pass
+    raise origin.error("this vault needs its password. Give --vault-password-file FILE.")
