@@ -10,7 +10,13 @@ from provision.inventory import ini_edit, yaml_edit
 from provision.inventory.addresses import is_address
 from provision.inventory.formats import is_ini, read_inventory
 from provision.inventory.groups import Groups
-from provision.inventory.load import DEFAULT_FILES, Inventory, find_inventory, inventory_files
+from provision.inventory.load import (
+    DEFAULT_FILES,
+    Inventory,
+    collector_paused,
+    find_inventory,
+    inventory_files,
+)
 from provision.inventory.model import Host, Origin, Variable
 from provision.inventory.rewrite import locked, replace_text
 from provision.inventory.secrets import conceal
@@ -35,6 +41,7 @@ class Editor:
         self.path = path
         self._vault = Vault(vault_password_file)
 
+    @collector_paused()
     def preview(
         self, name: str, values: Mapping[str, object], groups: Sequence[str]
     ) -> Host | None:
@@ -45,6 +52,7 @@ class Editor:
             return None
         return Inventory(self.path, self._declared(texts | changed), self._vault).host(name)
 
+    @collector_paused()
     def add(self, name: str, values: Mapping[str, object], groups: Sequence[str]) -> Path | None:
         """The file that changed, if any."""
         with locked(*self._files()):
@@ -53,6 +61,7 @@ class Editor:
                 return file
         return None
 
+    @collector_paused()
     def remove(self, name: str) -> list[str]:
         """Gives those of its groups that still have hosts."""
         if not self.path.exists():

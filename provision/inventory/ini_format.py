@@ -19,9 +19,13 @@ _CHILD = re.compile(r"([^:\]\s]+)\s*(?:#.*)?")
 _KINDS = ("hosts", "vars", "children")
 _NAME = re.compile(r"[^\s,=“”]+")
 _VARIABLE = re.compile(r"[^\s:“”]+")
-_NEEDS_SHELL_RULES = re.compile(r"[^\t -~]|['\"\\#]")
+# shlex is slow, and a line with no backslash doesn't need it.
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*["]""")
+_WORD = re.compile(r"""(?:[^ \t'"#]++|'[^']*+'|"[^"]*+")++""")
+_WORDS = re.compile(rf"((?:{_WORD.pattern}[ \t]*+)++)(?:#.*)?")
 # Words, paths and addresses, which Python need not be asked about.
 _SURELY_TEXT = re.compile(r"(?!True|False|None)[A-Za-z/][^'\"(]*|\d+\.\d+\.[\d.]+")
+_COUNT = re.compile(r"[1-9][0-9]{0,17}")
 
 
 class Line(NamedTuple):
@@ -139,13 +143,15 @@ class _Reader:
 
 
 def host_words(text: str, origin: Origin) -> list[str]:
-    if not _NEEDS_SHELL_RULES.search(text):
-        return text.split()
-    try:
-        words = shlex.split(text, comments=True)
-    except ValueError as error:
-        raise origin.error(f"{str(error).lower()}.") from None
-    if "\xa0" in text and any("\xa0" in word for word in words):
+    if "\\" not in text and (simple := _WORDS.fullmatch(text)):
+        words = [_QUOTED.sub(lambda m: m[0][1:-1], word) for word in _WORD.findall(simple[1])]
+    else:
+        try:
+            words = shlex.split(text, comments=True)
+        except ValueError as error:
+            raise origin.error(f"{str(error).lower()}.") from None
+    # One inside a value is the value's own, unless it stands between two variables.
+    if "\xa0" in text and any(re.search(r"^[^=]*\xa0|\xa0\w+=", word) for word in words):
         raise origin.error("this line has a no-break space. Use plain spaces.")
     return words
 
@@ -165,6 +171,8 @@ def literal(typed: str) -> tuple[object, object]:
     """Ansible takes a value for a Python literal if it can. Also gives it as Variable.text."""
     if _SURELY_TEXT.fullmatch(typed):
         return typed, typed
+    if _COUNT.fullmatch(typed):
+        return int(typed), typed
     source = typed.lstrip(" \t")
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -1,7 +1,9 @@
 """Finds an inventory, reads its files, and gives each host its variables."""
 
+import gc
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -69,6 +71,18 @@ class Inventory:
 def _playbook_folder(own: Path) -> list[Path]:
     """Ansible also reads the variables of the working folder. Not so if it is another site."""
     return [] if own.resolve() == Path.cwd() or any(map(Path.exists, DEFAULT_FILES)) else [Path()]
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Python's cycle collector takes half of the time of a large inventory, and finds nothing."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def find_inventory(given: Path | None) -> Path | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from provision.errors import BadInput
-from provision.inventory.load import Inventory, load_inventory
+from provision.inventory.load import Inventory, collector_paused, load_inventory
 from provision.inventory.model import (
     Host,
     Origin,
@@ -30,6 +30,7 @@ class Listing:
     hosts: list[Host]
 
 
+@collector_paused()
 def listing(
     pattern: str, path: Path | None, limit: str | None = None, password_file: Path | None = None
 ) -> Listing:
@@ -72,6 +73,7 @@ def _try_password(hosts: list[Host], vault: Vault) -> None:
         raise refusals[0]
 
 
+@collector_paused()
 def list_json(found: Listing, *, show_secrets: bool = False) -> str:
     """The shape of `ansible-inventory --list`."""
 

@@ -8,13 +8,20 @@ from provision.errors import BadInput
 from provision.inventory.addresses import is_address, split_port
 from provision.inventory.document import parse
 from provision.inventory.groups import Groups
-from provision.inventory.load import LOCALHOST, Inventory, find_inventory, load_inventory
+from provision.inventory.load import (
+    LOCALHOST,
+    Inventory,
+    collector_paused,
+    find_inventory,
+    load_inventory,
+)
 from provision.inventory.model import OVERRIDE, Host, Origin, Variable, layered
 from provision.inventory.patterns import limited, match_terms, split_terms
 from provision.inventory.vars_folder import read_variables
 from provision.inventory.vault import Vault
 
 
+@collector_paused()
 def select_hosts(
     pattern: str,
     inventory: Path | None,

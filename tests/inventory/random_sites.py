@@ -8,7 +8,15 @@ import yaml
 GROUPS = [f"{word}{number}" for word in ("gpu", "rack-", "dc_") for number in range(4)]
 HOSTS = [
     *(f"h{number}" for number in range(12)),
-    *("h[1:4]", "h[08:12]", "h[:6:3]", "n[a:c]-[1:2]", "h[3:3]:2222", "h[5:7]:22", "db.example.com"),
+    *(
+        "h[1:4]",
+        "h[08:12]",
+        "h[:6:3]",
+        "n[a:c]-[1:2]",
+        "h[3:3]:2222",
+        "h[5:7]:22",
+        "db.example.com",
+    ),
     *("192.0.2.[1:3]", "192.0.2.2:2200", "2001:db8::1", "[2001:db8::2]:22", "under_score", "é1"),
 ]
 INI_VALUES = [

@@ -1,10 +1,14 @@
+import shlex
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec import Struct
 
 from provision.errors import BadInput
-from provision.inventory.model import history
+from provision.inventory.ini_format import host_words
+from provision.inventory.model import Origin, history
 from provision.inventory.select import select_hosts
 from provision.inventory.settings import load_settings
 
@@ -60,6 +64,17 @@ def test_a_mistake_names_the_line_and_the_cause(hosts, text, line, words):
     assert str(caught.value).startswith(f"hosts:{line}: ")
     assert words in str(caught.value)
     assert "hunter2" not in str(caught.value)
+
+
+@given(st.text("a= \t'\"#\\é", max_size=12).map(lambda rest: f"h{rest}".strip()))
+def test_a_host_line_splits_as_shlex_would(line):
+    try:
+        expected = shlex.split(line, comments=True)
+    except ValueError:
+        with pytest.raises(BadInput):
+            host_words(line, Origin("hosts"))
+    else:
+        assert host_words(line, Origin("hosts")) == expected
 
 
 def test_ranges_repeated_without_end_are_refused(hosts, monkeypatch):
