@@ -1,9 +1,25 @@
+import json
+import shlex
+
+import pytest
 from testinfra.host import Host
 
-from provision.api import Node, Stack, expect, login_limit, not_applicable, output
+from provision.agent.resources.cleared_acs import PROGRAM
+from provision.api import (
+    Node,
+    Stack,
+    expect,
+    expect_service,
+    login_limit,
+    not_applicable,
+    not_proven,
+    output,
+)
 
-from .role import NO_PACKAGE, Settings, variables
+from .role import ACS_UNIT, NO_PACKAGE, NO_PYTORCH, ONE_CARD, Settings, all_reduce, variables
 
+_LEAST_SHARED_MIB = 1024
+_LOGIND = "org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager"
 _VERSION = """
 import ctypes
 version = ctypes.c_int()
@@ -18,10 +34,12 @@ def test_library_loads(host: Host, stack: Stack) -> None:
     expect("NCCL's major version", output(host, "python3 -c %s", _VERSION), "2")
 
 
-def test_every_user_gets_the_settings(host: Host, stack: Stack, settings: Settings) -> None:
+def test_every_user_gets_the_settings(
+    host: Host, node: Node, stack: Stack, settings: Settings
+) -> None:
     lines = output(host, "runuser -u nobody cat /etc/nccl.conf").splitlines()
     found = {name: value for name, _, value in (line.partition("=") for line in lines)}
-    for name, value in variables(settings).items():
+    for name, value in variables(node, settings).items():
         expect(name, found.get(name), value)
 
 
@@ -30,3 +48,31 @@ def test_locked_memory_is_unlimited(host: Host, node: Node, stack: Stack) -> Non
     if node.facts.container and limit != "unlimited" and host.run("ulimit -l unlimited").failed:
         not_applicable("the container's host caps it")
     expect("a login's limit of locked memory", limit, "unlimited")
+
+
+def test_shared_memory_is_large_and_outlives_a_login(host: Host, stack: Stack) -> None:
+    size = int(output(host, "findmnt --first-only --direction=backward -bno SIZE /dev/shm")) >> 20
+    assert size >= _LEAST_SHARED_MIB, f"/dev/shm has {size} MiB, and NCCL may need 1024"
+    removes = output(host, f"busctl get-property {_LOGIND} RemoveIPC")
+    expect("logind's RemoveIPC", removes.split()[-1], "false")
+
+
+def test_acs_is_cleared(host: Host, stack: Stack, settings: Settings) -> None:
+    if not settings.clear_acs:
+        not_applicable("nccl_clear_acs isn't set")
+    expect_service(host, ACS_UNIT)
+    ports = json.loads(output(host, "python3 %s show", PROGRAM))
+    redirecting = [port for port, state in ports.items() if state["redirects"]]
+    assert not redirecting, f"ACS is on at {', '.join(redirecting)}"
+
+
+def test_all_reduce_gives_the_right_values(
+    host: Host, node: Node, stack: Stack, settings: Settings, request: pytest.FixtureRequest
+) -> None:
+    if len(node.facts.cards) == 1:
+        not_applicable(ONE_CARD)
+    idle = request.getfixturevalue("gpus_to_load")
+    if len(idle) < 2:
+        not_proven("fewer than two cards are idle")
+    argv = all_reduce(node, settings) or not_proven(NO_PYTORCH)
+    output(host, f"CUDA_VISIBLE_DEVICES=%s {shlex.join(argv)}", ",".join(idle))

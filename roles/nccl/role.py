@@ -1,35 +1,113 @@
-"""NCCL's library, its settings, and the locked memory that it needs."""
+"""NCCL's library, settings from the topology, its limits, and an all-reduce as proof."""
 
+import inspect
 from collections.abc import Iterator
 from typing import Annotated
 
+from provision.agent.resources.cleared_acs import PROGRAM, ClearedAcs
 from provision.api import (
     DEBIAN_NON_FREE,
     NO_GPU,
+    BadInput,
+    Command,
+    Deferred,
     Item,
     Needs,
     Node,
     NotApplicable,
+    Note,
     Packages,
+    PythonEnvironment,
+    Resource,
     RoleSettings,
+    Service,
     Space,
+    Stack,
+    Stage,
     doc,
 )
+from provision.api.cluster import nccl_variables
+from provision.payloads import pci_acs
+
+from .peers import derive
 
 NO_PACKAGE = "this system has no package of it; PyTorch brings its own"
+NO_PYTORCH = "it needs PyTorch, which the role pytorch provides"
+ONE_CARD = "there is only one card"
+ACS_UNIT = "provision-acs"
+_PROOF = "an all-reduce over the cards"
+# An older logind can't be reloaded by name, but takes the signal.
+_RELOAD_LOGIND = "! systemctl -q is-active systemd-logind || systemctl kill -s HUP systemd-logind"
 
 Variable = Annotated[str, doc("", pattern=r"^NCCL_[A-Z0-9_]+$", hint="such as NCCL_P2P_LEVEL")]
 
 
 class Settings(RoleSettings, frozen=True):
-    variables: Annotated[dict[Variable, str], doc("Lines for /etc/nccl.conf, by name.")] = {}  # noqa: RUF012
+    variables: Annotated[
+        dict[Variable, str], doc("Lines for /etc/nccl.conf, by name. They win over derived ones.")
+    ] = {}  # noqa: RUF012
+    clear_acs: Annotated[
+        bool, doc("Clear ACS on the cards' PCIe switches. It weakens isolation between devices.")
+    ] = False
+    deadline: Annotated[
+        int, doc("Seconds after which the all-reduce counts as hung.", ge=1, le=100)
+    ] = 60
+
+
+def readings(settings: Settings) -> dict[str, list[str]]:
+    wanted = {
+        "nccl_topology": ["nvidia-smi", "topo", "-m"],
+        "nccl_peer_access": ["nvidia-smi", "topo", "-p2p", "r"],
+        "nccl_acs": ["python3", "-I", "-S", "-c", inspect.getsource(pci_acs), "show"],
+    }
+    if settings.clear_acs:
+        wanted["nccl_hypervisor"] = ["systemd-detect-virt", "--vm"]
+        wanted["nccl_passed_through"] = ["find", "/sys/bus/pci/drivers/vfio-pci", "-name", "*:*"]
+    return wanted
 
 
 def resources(node: Node, settings: Settings) -> Iterator[Item]:
-    stack = node.stack
-    if stack is None:
+    if node.stack is None:
         yield NotApplicable("NCCL", NO_GPU)
         return
+    yield from _library(node, node.stack)
+    yield from _limits(node)
+    # Once the driver can tell the topology.
+    yield Stage.CARDS
+    acs = list(_acs(node)) if settings.clear_acs else []
+    yield from acs
+    derived = derive(node, acs_cleared=settings.clear_acs)
+    if ours := [f"{n}={v}" for n, v in derived.variables.items() if n not in settings.variables]:
+        yield Note(f"{', '.join(ours)}: {derived.reason}")
+    conf = node.template(
+        "nccl/nccl.conf.j2",
+        "/etc/nccl.conf",
+        variables=variables(node, settings),
+        gpus=node.facts.driver.gpus,
+    )
+    yield conf
+    yield from _proof(node, settings, [conf, *acs])
+
+
+def variables(node: Node, settings: Settings) -> dict[str, str]:
+    return {
+        # Without it, a failure says only "unhandled system error".
+        "NCCL_DEBUG": "WARN",
+        **derive(node, acs_cleared=settings.clear_acs).variables,
+        **nccl_variables(node),
+        # NCCL would take a stray space as part of the value.
+        **{name: value.strip() for name, value in settings.variables.items()},
+    }
+
+
+def all_reduce(node: Node, settings: Settings) -> list[str] | None:
+    """None while no environment has PyTorch."""
+    name = next((name for name in ("pytorch", "vllm") if name in node.facts.environments), None)
+    program = ["/opt/provision/all_reduce.py", f"--deadline={settings.deadline}"]
+    return [f"{name}-python", *program] if name else None
+
+
+def _library(node: Node, stack: Stack) -> Iterator[Item]:
     if not stack.system_nccl:
         yield NotApplicable("the system's libnccl", NO_PACKAGE)
     else:
@@ -46,7 +124,9 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
         if "libnccl2" not in node.facts.packages:
             yield Space(1)
         yield Packages("NCCL", ["libnccl2", "libnccl-dev"])
-    yield node.template("nccl/nccl.conf.j2", "/etc/nccl.conf", variables=variables(settings))
+
+
+def _limits(node: Node) -> Iterator[Item]:
     yield node.template(
         "common/limits.conf.j2",
         "/etc/security/limits.d/90-provision-nccl.conf",
@@ -54,8 +134,47 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
         item="memlock",
         value="unlimited",
     )
+    path = "/etc/systemd/logind.conf.d/90-provision-nccl.conf"
+    logind = node.template("nccl/logind.conf.j2", path)
+    yield from (logind, Command("reload logind", ["sh", "-c", _RELOAD_LOGIND], [logind]))
 
 
-def variables(settings: Settings) -> dict[str, str]:
-    # Without WARN, a failure says only "unhandled system error".
-    return {"NCCL_DEBUG": "WARN", **settings.variables}
+def _acs(node: Node) -> Iterator[Resource]:
+    # A container's host may itself be a guest, but then has no switch to show.
+    if not node.facts.container and node.reading("nccl_hypervisor").strip() not in ("", "none"):
+        raise BadInput("nccl_clear_acs: this is a virtual machine, whose cards need ACS. Unset it.")
+    if node.reading("nccl_passed_through"):
+        raise BadInput(
+            "nccl_clear_acs: devices here are passed through to virtual machines, and ACS is what "
+            "keeps those apart. Unset it."
+        )
+    if node.facts.secure_boot:
+        raise BadInput(
+            "nccl_clear_acs: under Secure Boot the kernel forbids writing to PCI registers. "
+            "Turn ACS off in the firmware's setup instead, and unset it."
+        )
+    path = f"/etc/systemd/system/{ACS_UNIT}.service"
+    yield node.payload("pci_acs.py")
+    yield node.template("nccl/acs.service.j2", path, program=PROGRAM)
+    yield from (Service(ACS_UNIT), ClearedAcs())
+
+
+def _proof(node: Node, settings: Settings, triggers: list[Resource]) -> Iterator[Item]:
+    facts, argv = node.facts, all_reduce(node, settings)
+    if len(facts.cards or node.device_ids) < 2:
+        yield NotApplicable(_PROOF, ONE_CARD)
+    elif argv is None and "pytorch" in node.inputs and node.stack and node.stack.pytorch:
+        yield Deferred(_PROOF, "PyTorch is installed")
+    elif argv is None:
+        yield Note(f"no all-reduce has been run: {NO_PYTORCH}")
+    else:
+        # Only now, so that its arrival owes the first run.
+        payload = node.payload("all_reduce.py")
+        yield payload
+        # Only its key matters: a new PyTorch brings a new NCCL.
+        environment = PythonEnvironment("pytorch", "", {})
+        run_on = [*triggers, payload, environment]
+        if facts.driver.gpus and len(facts.idle_gpus) < 2:
+            yield Note("the all-reduce runs only while two cards are idle")
+        else:
+            yield from node.gpu_proof(_PROOF, argv, run_on)

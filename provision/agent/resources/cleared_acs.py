@@ -1,0 +1,29 @@
+import json
+from dataclasses import dataclass
+
+from provision.agent.process import output, run
+from provision.agent.resources.resource import NotKnownYet, Resource, State
+
+PROGRAM = "/opt/provision/pci_acs.py"
+
+
+@dataclass(frozen=True)
+class ClearedAcs(Resource):
+    """No switch port above a card redirects. Stopping its unit puts the registers back."""
+
+    name: str = "on the cards' switches"
+
+    kind = "cleared-acs"
+
+    def expected(self) -> State:
+        return {"redirecting ports": "none"}
+
+    def probe(self) -> State:
+        shown = output("python3", PROGRAM, "show")
+        if not shown:
+            raise NotKnownYet(f"{PROGRAM} is installed")
+        ports = [port for port, state in json.loads(shown).items() if state["redirects"]]
+        return {"redirecting ports": ", ".join(ports) or "none"}
+
+    def fix(self) -> None:
+        run("python3", PROGRAM, "clear", name="clearing ACS")

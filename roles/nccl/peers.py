@@ -1,0 +1,60 @@
+"""How the cards reach each other, and the NCCL settings that follow from it."""
+
+import json
+import re
+from dataclasses import dataclass, field
+
+from provision.api import Node
+from provision.hardware.topology import parse_topology
+
+_BEHIND_A_SWITCH = ("PIX", "PXB")
+_FIRST_BRANCH_WITH_CUDA_13 = 580
+
+
+@dataclass(frozen=True)
+class Derived:
+    variables: dict[str, str] = field(default_factory=dict)
+    reason: str = ""
+
+
+def derive(node: Node, *, acs_cleared: bool) -> Derived:
+    """Never NCCL_P2P_DISABLE, which would turn NVLink off as well."""
+    driver, links = node.facts.driver, parse_topology(node.reading("nccl_topology")).links
+    on_pcie = {pair: code for pair, code in links.items() if not code.startswith("NV")}
+    if not on_pcie:
+        return Derived()
+    kept = "; NVLink pairs keep theirs" if len(on_pcie) < len(links) else ""
+    access = peer_access(node.reading("nccl_peer_access"))
+    # Stock drivers give GeForce cards none.
+    usually = not all("GeForce" in gpu.name for gpu in driver.gpus)
+    peers = {pair: code for pair, code in on_pcie.items() if access.get(pair, usually)}
+    if not peers:
+        variables = {"NCCL_P2P_LEVEL": "NVL"}
+        if int((driver.version or "0").partition(".")[0]) < _FIRST_BRANCH_WITH_CUDA_13:
+            variables["NCCL_CUMEM_HOST_ENABLE"] = "0"
+        return Derived(variables, f"the driver gives these cards no peer access over PCIe{kept}")
+    if not any(code in _BEHIND_A_SWITCH for code in peers.values()):
+        return Derived()
+    if (ports := redirecting_ports(node)) and not acs_cleared:
+        return Derived(
+            {"NCCL_P2P_LEVEL": "NVL"},
+            f"ACS is on at {', '.join(ports)}, where it can hang peer access over PCIe{kept}. "
+            "nccl_clear_acs: true clears it, at a cost in isolation between devices",
+        )
+    return Derived({"NCCL_P2P_LEVEL": "PXB"}, "cards copy directly only within a PCIe switch")
+
+
+def peer_access(matrix: str) -> dict[tuple[int, int], bool]:
+    """From `nvidia-smi topo -p2p r`."""
+    rows = re.findall(r"(?m)^\s*GPU(\d+)((?:[ \t]+[A-Z]+\b)+)[ \t]*$", matrix)
+    return {
+        (int(gpu), other): status == "OK"
+        for gpu, statuses in rows
+        for other, status in enumerate(statuses.split())
+        if status != "X"
+    }
+
+
+def redirecting_ports(node: Node) -> list[str]:
+    ports = json.loads(node.reading("nccl_acs") or "{}")
+    return sorted(port for port, state in ports.items() if state["redirects"])
