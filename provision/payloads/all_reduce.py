@@ -58,6 +58,10 @@ _CARD_RETRIES = (
         "nccl_variables: {NCCL_P2P_LEVEL: NVL, NCCL_CUMEM_HOST_ENABLE: 0}",
     ),
 )
+_INTERMITTENT = (
+    "It passed when tried again unchanged, so the fault comes and goes: suspect a riser, a bridge "
+    'or a card\'s memory. "provision burnin start" looks for those.'
+)
 _NETWORK_WORDS = ("connect", "socket", "interface", "address", "network", "bootstrap")
 
 
@@ -226,9 +230,14 @@ def diagnose(options: argparse.Namespace, world: int, failure: Result) -> str:
     on_cards = _CARD_RETRIES if options.backend == "nccl" else ()
     retries = [_NETWORK_RETRY, *on_cards] if networked else [*on_cards, _NETWORK_RETRY]
     brief = argparse.Namespace(**{**vars(options), "seconds": 0})
+
+    def passes(variables: Mapping[str, str]) -> bool:
+        return all(result.ok for result in run_locally(brief, world, variables))
+
     for variables, meaning in retries:
-        if all(result.ok for result in run_locally(brief, world, variables)):
-            return f"It passes {meaning}."
+        if passes(variables):
+            # A fault that comes and goes would otherwise be blamed on the first thing tried.
+            return _INTERMITTENT if passes({}) else f"It passes {meaning}."
     return (
         "It also fails without peer access and over loopback, so suspect a card, its riser or "
         'the driver. "provision inspect" reads the kernel\'s log for them.'

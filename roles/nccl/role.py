@@ -50,7 +50,7 @@ class Settings(RoleSettings, frozen=True):
         bool, doc("Clear ACS on the cards' PCIe switches. It weakens isolation between devices.")
     ] = False
     deadline: Annotated[
-        int, doc("Seconds after which the all-reduce counts as hung.", ge=1, le=100)
+        int, doc("Seconds after which the all-reduce counts as hung.", ge=1, le=90)
     ] = 60
 
 

@@ -1,9 +1,12 @@
 """Stand-ins for the PCI bus and NVIDIA's driver, on a lab container."""
 
+import json
+import struct
 import subprocess
 from pathlib import Path
 
 _STANDINS = Path(__file__).parents[1] / "standins/driver"
+PCI_TREE = "/opt/standin-pci"
 
 
 def address(card):
@@ -33,3 +36,39 @@ def fit(node, *faults):
             script += f"; echo {device} > {folder}/device; echo {kind} > {folder}/class"
     rig = "".join(f"{address(card)} {uuid(card)} {fault}\n" for card, fault in enumerate(faults))
     node.sh(f"{script}; cat > /etc/standin-gpus", rig.encode())
+
+
+def wire(node, **rig):
+    """The stand-in nvidia-smi's `links`, `peer_access` and `fields`."""
+    node.put("/etc/standin-rig.json", json.dumps(rig))
+
+
+def behind_a_switch(node, count, speed="2.5"):
+    """Moves the fitted cards below a root port and one switch, with ACS on at every port."""
+    space = bytearray(4096)
+    # The extended capabilities: error reporting, then ACS with its control register.
+    space[0x100:0x104] = (0x0001 | 0x148 << 20).to_bytes(4, "little")
+    space[0x148:0x150] = struct.pack("<IHH", 0x000D, 0x5F, 0x1D)
+    node.put("/opt/standin-config", bytes(space))
+    uplink = f"{PCI_TREE}/0000:00:02.0/0000:01:00.0"
+    ports = [f"{uplink}/{switch_port(card)}" for card in range(count)]
+    script = f"rm -rf {PCI_TREE}; mkdir -p {' '.join(ports)}; cd /sys/bus/pci/devices"
+    script += f"; head -c 4096 /dev/zero > {uplink}/config"
+    script += "".join(f"; cp /opt/standin-config {at}/config" for at in (f"{uplink}/..", *ports))
+    for card, port in enumerate(ports):
+        script += f"; mv {address(card)} {port}/; ln -s {port}/{address(card)} ."
+        for link in ("current", "max"):
+            script += f"; echo '{speed} GT/s PCIe' > {address(card)}/{link}_link_speed"
+            script += f"; echo 1 > {address(card)}/{link}_link_width"
+    node.sh(script)
+
+
+def switch_port(card):
+    return f"0000:02:{8 + card:02x}.0"
+
+
+def acs_controls(node):
+    """Each port's register, by its address."""
+    script = f"for config in $(find {PCI_TREE} -name config); do "
+    script += "echo $(basename $(dirname $config)) $(od -An -tu2 -j334 -N2 $config); done"
+    return {port: int(value) for port, value in map(str.split, node.sh(script).splitlines())}
