@@ -6,12 +6,13 @@ and lets a duplicate key pass. No message quotes a value: it may be a password.
 
 import datetime
 import re
-from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
+from msgspec import Struct
+from msgspec.structs import replace
 
 from provision.errors import BadInput
 from provision.inventory.model import Origin, Variable, Vaulted, Verbatim
@@ -22,6 +23,7 @@ MAX_ALIASED_VALUES = 1_000_000
 _STANDARD = "tag:yaml.org,2002:"
 _CONVERTED = {_STANDARD + name for name in ("null", "bool", "int", "float", "timestamp")}
 _PLAIN = {None, "!", "!unsafe"} | {_STANDARD + name for name in ("str", "map", "seq")}
+_NOT_IN_A_NAME = re.compile(r"[\s:=]")
 _RESOLVER: Any = yaml.resolver.Resolver()
 _CONSTRUCTOR: Any = yaml.constructor.SafeConstructor()
 
@@ -31,14 +33,13 @@ class Entry(NamedTuple):
     node: "Node"
 
 
-@dataclass(slots=True)
-class Node:
+class Node(Struct):
     value: object
     text: object  # as Variable.text
     start: Any  # the parser's marks, with a line and a column counted from 0
     end: Any
-    entries: dict[str, Entry] = field(default_factory=dict)  # with those merged by <<
-    written: list[Entry] = field(default_factory=list)  # only those that stand here
+    entries: dict[str, Entry] = {}  # with those merged by <<
+    written: list[Entry] = []  # only those that stand here
     flow: bool = False
     alias: bool = False
     size: int = 1
@@ -89,7 +90,7 @@ def variables_in(node: Node | None, origin: Origin, owner: str) -> dict[str, Var
     variables = {}
     for name, (key, value) in node.entries.items():
         place = Origin(origin.path, key.line)
-        if re.search(r"[\s:=]", name):
+        if _NOT_IN_A_NAME.search(name):
             raise place.error(
                 'a variable\'s name has a space, ":" or "=" in it. '
                 'Write "name: value", and indent with plain spaces.'
@@ -136,13 +137,14 @@ class _Composer:
         return root
 
     def node(self, event: Any, depth: int, verbatim: bool) -> Node:
-        if isinstance(event, yaml.AliasEvent):
+        kind = type(event)
+        if kind is yaml.AliasEvent:
             return self.alias(event, depth)
-        self.check_depth(event, depth)
         verbatim = verbatim or event.tag == "!unsafe"
-        if isinstance(event, yaml.ScalarEvent):
+        if kind is yaml.ScalarEvent:
             node = self.scalar(event, verbatim)
         else:
+            self.check_depth(event, depth + 1)
             node = self.collection(event, depth, verbatim)
         if event.anchor:
             self.anchors[event.anchor] = node
@@ -171,13 +173,15 @@ class _Composer:
 
     def scalar(self, event: Any, verbatim: bool) -> Node:
         value = text = event.value
-        if event.tag in ("!vault", "!vault-encrypted"):
+        if event.tag is None:
+            value = plain_value(text) if event.implicit[0] else text
+        elif event.tag in ("!vault", "!vault-encrypted"):
             value = text = Vaulted(text)
         elif event.tag in _CONVERTED:
             value = _construct(event.tag, text)
         else:
             self.check_tag(event)
-            if event.implicit[0]:
+            if event.implicit[0]:  # "!" alone
                 value = plain_value(text)
         if verbatim and isinstance(value, str):
             value = text = Verbatim(value)

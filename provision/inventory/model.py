@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from provision.errors import BadInput
 
 if TYPE_CHECKING:
@@ -13,8 +15,7 @@ if TYPE_CHECKING:
 _JINJA = re.compile(r"\{[{%]|\{#.*#\}", re.DOTALL)
 
 
-@dataclass(frozen=True, slots=True)
-class Origin:
+class Origin(Struct, frozen=True):
     path: str
     line: int | None = None
 
@@ -43,16 +44,18 @@ def is_template(value: object) -> bool:
     return isinstance(value, str) and not isinstance(value, Verbatim) and bool(_JINJA.search(value))
 
 
-@dataclass(frozen=True, slots=True)
-class Variable:
-    value: object = field(repr=False)
+class Variable(Struct, frozen=True):
+    value: object
     origin: Origin
     # The value with each scalar in it left as text, so that 12.10 is not 12.1.
-    text: object = field(default=None, repr=False)
+    text: object = None
     overrode: "Variable | None" = None
     # Known once it is resolved: whether a password or the like went into it, and whether a vault.
     secret: bool = False
     vaulted: bool = False
+
+    def __repr__(self) -> str:
+        return f"Variable(from {self.origin})"  # the value may be a password
 
     @property
     def as_typed(self) -> object:
@@ -72,8 +75,9 @@ def layered(*layers: Mapping[str, Variable]) -> dict[str, Variable]:
     """Later layers win, and remember what they overrode."""
     merged: dict[str, Variable] = {}
     for layer in layers:
-        for name, variable in layer.items():
-            merged[name] = _over(variable, merged[name]) if name in merged else variable
+        clashes = {name: _over(layer[name], merged[name]) for name in layer if name in merged}
+        merged |= layer
+        merged |= clashes
     return merged
 
 

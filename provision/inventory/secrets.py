@@ -33,6 +33,23 @@ def conceal(text: str) -> str:
     return text
 
 
+def concealed(data: object) -> object:
+    """`conceal`, for every string in what is about to become JSON."""
+    if isinstance(data, dict):
+        return {key: concealed(item) for key, item in data.items()}
+    if isinstance(data, list | tuple):
+        return list(map(concealed, data))
+    return conceal(data) if isinstance(data, str) else data
+
+
+def concealed_difference(actual: str | None, expected: str | None) -> tuple[str | None, str | None]:
+    """What a vault's value replaces was a secret too, and one that this run doesn't know."""
+    if expected is None or conceal(expected) == expected:
+        return actual and conceal(actual), expected
+    end = "\n" * expected.endswith("\n")
+    return actual and f"(the old value){end}", f"(with a value from a vault){end}"
+
+
 def holds_secret(name: str, value: object) -> bool:
     return masked(name, value) != value
 

@@ -4,10 +4,10 @@ import ipaddress
 import os.path
 import shlex
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from msgspec import inspect as types
+from msgspec.structs import replace
 
 from provision.errors import BadInput
 from provision.inventory.addresses import is_address, is_ipv6

@@ -1,7 +1,8 @@
 """A variable's value when it is needed: its templates rendered and its vaults opened."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from provision.inventory.model import Host, Variable, Vaulted, is_template
 from provision.inventory.secrets import MASK

@@ -83,6 +83,8 @@ def test_a_file_and_a_value_open(vaults):
     assert settings().text == "hunter2-é"
     assert target_of(host()).sudo_password == "hunter2-inline"
     assert secrets.conceal("+name = hunter2-é;") == "+name = ********;"
+    assert secrets.concealed({"a": [("hunter2-é", 1)]}) == {"a": [["********", 1]]}
+    assert "hunter" not in str(secrets.concealed_difference("k=hunter1\n", "k=hunter2-é\n"))
 
 
 def test_a_whole_inventory_opens_but_is_not_edited(vaults, sealed):
