@@ -6,8 +6,7 @@ from provision.payloads.gpu_power import value_for
 
 def asked_power_limits(node: Node) -> dict[str, int]:
     """Watts by UUID, for the cards that have a limit."""
-    # Absent until the role nvidia has the setting.
-    rules = getattr(node.settings["nvidia"], "power_limit", None)
+    rules = node.settings["nvidia"].power_limit
     asked = {
         gpu.uuid: value_for(rules, gpu.uuid, gpu.address, gpu.name)
         for gpu in node.facts.driver.gpus

@@ -109,10 +109,12 @@ def _lock(card: list[str], clocks: str | None, record: dict[str, Any]) -> None:
         record[uuid] = clocks
 
 
+def _load(path: Path) -> Any:
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
 def main() -> str | None:
-    rules, record = (
-        json.loads(path.read_text()) if path.exists() else {} for path in (RULES, RECORD)
-    )
+    rules, record = _load(RULES), _load(RECORD)
     problems = []
     for card in _cards():
         uuid, address, *_, name = card

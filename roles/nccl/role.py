@@ -123,7 +123,7 @@ def _library(node: Node, stack: Stack) -> Iterator[Item]:
             yield node.template("nccl/preferences.j2", path, cuda=stack.cuda)
         if "libnccl2" not in node.facts.packages:
             yield Space(1)
-        yield Packages("NCCL", ["libnccl2", "libnccl-dev"])
+        yield Packages("NCCL", ["libnccl2", "libnccl-dev"], newest=node.upgrade)
 
 
 def _limits(node: Node) -> Iterator[Item]:
