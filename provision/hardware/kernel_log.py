@@ -26,6 +26,7 @@ class Kind(StrEnum):
     HARDWARE_CORRECTED = "corrected hardware error"
     CPU_HOT = "CPU thermal throttling"
     OUT_OF_MEMORY = "a process was killed for want of memory"
+    PANIC = "kernel panic"
     BAR_UNASSIGNED = "no address space for a BAR"
     BAR_INVALID = "the driver found a BAR unassigned"
     BAR_ASSIGNED = "a BAR was assigned"
@@ -75,6 +76,7 @@ _RULES = tuple(
         (r"event severity: (fatal|recoverable)", Kind.HARDWARE_UNCORRECTED, _FAILED),
         (r"event severity: corrected", Kind.HARDWARE_CORRECTED, _WELL),
         (r"temperature (is )?above threshold", Kind.CPU_HOT, _FAILED),
+        (r"Kernel panic - ", Kind.PANIC, _FAILED),
         (r"[Oo]ut of memory: Kill", Kind.OUT_OF_MEMORY, Outcome.NOT_PROVEN),
         (
             r"NVRM: .*BAR(?P<code>\d) is 0M|I/O region assigned .* invalid",
@@ -106,7 +108,7 @@ _RULES = tuple(
 # Much quicker than the rules, and most lines have none of these.
 _TELLTALE = re.compile(
     r"NVRM|Xid|bus|AER|severity|EDAC|mce|Machine|temperature|memory|BAR|[Kk]ey|module|nouveau|10de"
-    r"|nit_?[Aa]dapter|cables|I/O region"
+    r"|nit_?[Aa]dapter|cables|panic|I/O region"
 )
 # The driver wraps these sentences over several lines.
 _OPENING = re.compile(r"NVRM: +(The NVIDIA (?!probe)|API mismatch|This PCI I/O region)")

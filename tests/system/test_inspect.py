@@ -3,10 +3,11 @@
 import json
 
 import pytest
+import yaml
 
 from tests.hardware import machines
 from tests.hardware.machines import PAIR
-from tests.support.nodes import provision
+from tests.support.nodes import finish, provision
 
 pytestmark = pytest.mark.system
 
@@ -111,3 +112,18 @@ def test_a_storm_in_the_log_keeps_its_first_and_last_lines(shared_node, tmp_path
     shared_node.run("inspect", "--save", tmp_path, nvidia_expected_gpus=0).expect(0)
     lines = (tmp_path / "kernel.log").read_text().splitlines()
     assert (len(lines), lines[0], lines[-1]) == (50000, "[ 1.0] line", "[ 70000.0] line")
+
+
+def test_many_hosts_are_saved_apart_and_shown_on_a_terminal(shared_node, tmp_path):
+    node = shared_node
+    rig(node, machines.switched(), nvidia_smi=_WORKING_SMI)
+    hosts = {name: node.variables | {"nvidia_expected_gpus": n} for name, n in (("a", 2), ("b", 3))}
+    lab = yaml.safe_load(node.inventory.read_text())["all"]
+    inventory = node.lab / "aliases.yml"
+    inventory.write_text(yaml.safe_dump({"all": {"vars": lab["vars"], "hosts": hosts}}))
+    child = node.spawn("inspect", "all", "-i", inventory, "--save", tmp_path)
+    assert finish(child) == 1, child.before
+    assert child.before.count("missing-cards-1: expected 3, found 2") == 1
+    again = provision("inspect", "--from", tmp_path, "--json", home=node.home).expect(1)
+    assert {host: report["outcome"] for host, report in again.json.items()} == {"a": 0, "b": 1}
+    print(repr(child.before))

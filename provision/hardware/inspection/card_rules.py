@@ -76,6 +76,8 @@ def _state(card: Readings) -> Iterator[Finding]:
 
 def _nvlinks(evidence: Evidence, cards: Sequence[Card]) -> Iterator[Finding]:
     addresses = {card.index: card.address for card in cards}
+    # MIG takes a card's links down.
+    divided = {n for n, card in enumerate(evidence.smi.cards) if card.says("mig", "Enabled")}
     for index, links in evidence.nvlinks.items():
         down = [str(number) for number, speed in links.speeds.items() if not speed]
         twins_up = any(other.up for other in evidence.nvlinks.values() if other.name == links.name)
@@ -85,7 +87,7 @@ def _nvlinks(evidence: Evidence, cards: Sequence[Card]) -> Iterator[Finding]:
             )
             # A GeForce has one bridge for all its links. Other cards may have some left off.
             level = Level.FAULT if links.is_wired or "GeForce" in links.name else Level.NOTE
-        elif links.is_wired and twins_up and not links.up and links.is_whole:
+        elif links.is_wired and twins_up and links.is_whole and not (links.up or index in divided):
             said, level = f"GPU {index}: every link is down, unlike its peers'", Level.FAULT
         else:
             continue

@@ -50,8 +50,7 @@ def diagnose(texts: Mapping[str, str], expected: Expectations) -> Inspection:
     cards, system = find_cards(evidence), evidence.system
     found = _merged(
         [
-            # Without cards, a driver that was installed ahead of them can only fail.
-            *(driver_findings(evidence) if cards or expected.gpus != 0 else ()),
+            *driver_findings(evidence, is_cardless=not cards and expected.gpus == 0),
             *log_findings(evidence),
             *bus_findings(evidence, cards),
             *card_findings(evidence, cards),
@@ -126,7 +125,7 @@ def _too_little(
     elif not (evidence.driver_version or any(map(_is_about_a_link_or_card, evidence.events))):
         yield "these files don't show the state of any NVIDIA card"
     elif not texts.get(files.KERNEL_LOG, "\n").rstrip(" `").endswith("\n"):
-        yield f"{files.KERNEL_LOG}: it stops within a line, so it may be cut off"
+        yield f"{files.KERNEL_LOG}: its last line has no end, so it may be cut off"
 
 
 def _is_about_a_link_or_card(event: Event) -> bool:

@@ -16,10 +16,12 @@ _LAST_BRANCH_BEFORE_TURING = 580
 _FABRIC_MANAGER_APART = 620
 
 
-def driver_findings(evidence: Evidence) -> Iterator[Finding]:
+def driver_findings(evidence: Evidence, *, is_cardless: bool) -> Iterator[Finding]:
     system, gpus = evidence.system, evidence.bus.of_kind("gpu")
     for kind, line in evidence.complaints:
-        yield finding(kind, address_in(line), line + _explanation(kind, system))
+        # A driver that was installed ahead of its cards has nothing to load for.
+        level = Level.NOTE if is_cardless and kind in ("driver-not-loaded", "no-devices") else None
+        yield finding(kind, address_in(line), line + _explanation(kind, system), level)
     for gpu in gpus:
         if not (evidence.readings(gpu.address) or gpu.is_silent):
             yield from _left_out(gpu, evidence)

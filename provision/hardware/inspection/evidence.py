@@ -35,7 +35,9 @@ _UNAVAILABLE = re.compile(
     r"|read kernel buffer failed|^-- No entries --).*"
 )
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0e-\x1f\ufffd]")
-_KERNEL_LINE = re.compile(r"\[ *\d+\.\d+\]|\d\d:\d\d:\d\d|kernel: |NVRM: |\b0000:\w\w:\w\w\.\d")
+_KERNEL_LINE = re.compile(
+    r"^\d+,\d+,\d+,|\[ *\d+\.\d+\]|\d\d:\d\d:\d\d|kernel: |NVRM: |\b0000:\w\w:\w\w\.\d"
+)
 _LONGEST_LINE = 2000
 
 

@@ -30,6 +30,7 @@ _PLAIN = {
     Kind.HARDWARE_UNCORRECTED: "host-error",
     Kind.HARDWARE_CORRECTED: "host-error",
     Kind.CPU_HOT: "cpu-hot",
+    Kind.PANIC: "kernel-panic",
     Kind.OUT_OF_MEMORY: "out-of-memory",
 }
 # These are history once the driver lists the card.

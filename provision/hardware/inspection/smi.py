@@ -13,6 +13,7 @@ from provision.hardware.pasted import ADDRESS, pci_address, plain, plain_lines
 _KEYS = {
     "name": r"/(product_)?name$",
     "device_id": r"^pci/(pci_)?device_id$",
+    "mig": r"^mig_mode/current",
     "vbios": r"/vbios_version$",
     "generation": r"^pcie_gen\w*/current",
     "most_generation": r"^pcie_gen\w*/max(_link_gen)?$",
