@@ -9,6 +9,7 @@ from provision.cli import (
     apply,
     bench,
     burnin,
+    init,
     inspect,
     inventory,
     lab,
@@ -34,6 +35,7 @@ app.command()(inspect.inspect)
 app.command()(bench.bench)
 app.command()(roles.roles)
 app.command()(stack.stack)
+app.command()(init.init)
 app.add_typer(burnin.app, name="burnin")
 app.add_typer(node.app, name="node")
 app.add_typer(inventory.app, name="inventory")

@@ -126,4 +126,3 @@ def test_many_hosts_are_saved_apart_and_shown_on_a_terminal(shared_node, tmp_pat
     assert child.before.count("missing-cards-1: expected 3, found 2") == 1
     again = provision("inspect", "--from", tmp_path, "--json", home=node.home).expect(1)
     assert {host: report["outcome"] for host, report in again.json.items()} == {"a": 0, "b": 1}
-    print(repr(child.before))
