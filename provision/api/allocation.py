@@ -13,17 +13,11 @@ from provision.api.items import Item, Needs
 from provision.api.node import Node
 from provision.errors import ProvisionError
 from provision.hardware.facts import Gpu
-from provision.sizing.allocation import choose_signal_card, is_named
+from provision.sizing.allocation import Grant, choose_signal_card, is_named
 
 _FOLDER = "/var/lib/provision/cards"
 _VERSION = 1
 _SIGNAL = "signal"
-
-
-class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
-    uuids: tuple[str, ...]
-    # The settings that it was made for. While they stay the same, so does the grant.
-    asked: str = ""
 
 
 class _Record(msgspec.Struct, frozen=True):

@@ -49,7 +49,7 @@ def known_config(model: str) -> dict[str, Any] | None:
 def fetch_config(
     model: str, token: str | None = None, endpoint: str | None = None
 ) -> dict[str, Any]:
-    """Empty for a model that has none. Without a token, the user's own Hugging Face login is used."""
+    """Empty for a model that has none. Without a token, the user's own login is used."""
     import huggingface_hub as hub
     from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 

@@ -2,8 +2,19 @@
 
 from collections.abc import Collection, Sequence
 
+from msgspec import Struct
+
 from provision.errors import BadInput, ProvisionError
 from provision.hardware.facts import Gpu
+
+
+class Grant(Struct, frozen=True, omit_defaults=True):
+    """A service's cards, as the node remembers them."""
+
+    uuids: tuple[str, ...]
+    # The settings that it was made for. While they stay the same, so does the grant.
+    asked: str = ""
+    tensor_parallel: int = 1
 
 
 def find_card(gpus: Sequence[Gpu], typed: str, setting: str) -> Gpu:

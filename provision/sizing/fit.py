@@ -90,7 +90,9 @@ def layouts(shape: Shape | None, gpus: Sequence[Gpu], wishes: Wishes) -> list[La
     """Without a shape, tensor parallelism goes by powers of two, which divide most head counts."""
     count, most_stages = len(gpus), len(shape.layers) if shape else len(gpus)
     if shape and wishes.tensor and (reason := why_not_split(shape, wishes.tensor)):
-        raise BadInput(f"tensor parallel {wishes.tensor} can't work: {reason}. {_instead(shape, count)}")
+        raise BadInput(
+            f"tensor parallel {wishes.tensor} can't work: {reason}. {_instead(shape, count)}"
+        )
     asked = (wishes.tensor or 1, wishes.pipeline or 1)
     if asked[0] * asked[1] > count:
         raise BadInput(
@@ -206,7 +208,7 @@ def imagined(models: Sequence[CardModel], pairs: int = 0) -> list[Gpu]:
 
 def _instead(shape: Shape, cards: int) -> str:
     tensor = max(tensor for tensor in splits(shape, cards) if cards % tensor == 0)
-    return f"Use tensor parallel {tensor} with pipeline parallel {cards // tensor}, or leave both unset."
+    return f"Use tensor parallel {tensor} with pipeline parallel {cards // tensor}."
 
 
 def _orders(gpus: Sequence[Gpu], tensor: int) -> list[list[Gpu]]:

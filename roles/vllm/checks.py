@@ -1,8 +1,7 @@
-import shlex
-
 import pytest
 from testinfra.host import Host
 
+from provision.agent.resources.model_files import PROGRAM, USER
 from provision.api import (
     Library,
     Node,
@@ -14,12 +13,38 @@ from provision.api import (
     output,
 )
 
-from .role import UNIT, USER, Settings, completion
+from . import proxy
+from .server import ENVIRONMENT
+from .settings import Settings
+
+_LLM = " ".join(PROGRAM)
+# What Triton does on a model's first request.
+_COMPILE = """
+import subprocess, sysconfig
+command = ["gcc", "-fsyntax-only", "-xc", "-I" + sysconfig.get_path("include"), "-"]
+raise SystemExit(subprocess.run(command, input=b"#include <Python.h>").returncode)
+"""
 
 
 @pytest.fixture
 def library(node: Node, stack: Stack) -> Library:
     return stack.vllm or not_applicable(node.why_no_library)
+
+
+@pytest.fixture
+def serving(
+    node: Node, settings: Settings, library: Library, request: pytest.FixtureRequest
+) -> None:
+    if not settings.served:
+        not_applicable("vllm_model isn't set")
+    request.getfixturevalue("fitted")
+    if node.facts.burning_in:
+        not_proven("it is paused for the burn-in")
+
+
+def _is_worker(node: Node) -> bool:
+    span = node.inputs["vllm"].span
+    return bool(span and span.cluster.rank)
 
 
 def test_its_user_can_import_it(host: Host, library: Library) -> None:
@@ -28,15 +53,33 @@ def test_its_user_can_import_it(host: Host, library: Library) -> None:
     expect("vLLM's version", printed.splitlines()[-1], library.version)
 
 
-def test_completes_a_prompt_on_loopback_only(
-    host: Host, node: Node, settings: Settings, library: Library, request: pytest.FixtureRequest
+def test_its_user_can_compile_kernels(host: Host, library: Library) -> None:
+    done = host.run("runuser -u %s -- %s/bin/python -c %s", USER, ENVIRONMENT, _COMPILE)
+    said = [line for line in done.stderr.splitlines() if "rror" in line]
+    assert done.rc == 0, f"vLLM needs gcc and Python's headers at run time. {' '.join(said)}"
+
+
+def test_completes_a_prompt(host: Host, node: Node, settings: Settings, serving: None) -> None:
+    for unit in settings.served:
+        expect_service(host, unit)
+        if not _is_worker(node):
+            output(host, f"{_LLM} prove --seconds 240 %s", unit)
+
+
+def test_can_be_reached_only_as_set(node: Node, settings: Settings, serving: None) -> None:
+    guarded = proxy.ports(settings).values() if settings.is_exposed else ()
+    ports = {model.port for model in settings.served.values() if not model.socket}
+    for listener in node.facts.listeners:
+        if listener.protocol == "tcp" and listener.port in ports:
+            assert listener.port in guarded and listener.program == "nginx", (
+                f"port {listener.port} can be reached from other machines"
+            )
+
+
+def test_the_proxy_asks_for_the_key(
+    host: Host, node: Node, settings: Settings, serving: None
 ) -> None:
-    if settings.model is None:
-        not_applicable("vllm_model isn't set")
-    request.getfixturevalue("fitted")
-    if node.facts.burning_in:
-        not_proven("it is paused for the burn-in")
-    expect_service(host, UNIT)
-    output(host, "timeout 300 " + shlex.join(completion(settings)))
-    exposed = [listener for listener in node.facts.listeners if listener.port == settings.port]
-    assert not exposed, f"port {settings.port} can be reached from other machines"
+    if not proxy.ports(settings) or _is_worker(node):
+        not_applicable("no port is behind vllm_api_key here")
+    expect_service(host, proxy.UNIT)
+    output(host, f"{_LLM} try-proxy %s", proxy.CONFIG)

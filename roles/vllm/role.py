@@ -1,10 +1,12 @@
-"""A vLLM environment and, once a model is set, a sandboxed service on loopback."""
+"""A vLLM environment and, for each model that is set, a sandboxed and watched service."""
 
-from collections.abc import Iterator
-from typing import Annotated
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
+from provision.agent.resources.fallback import Fallback, digest
+from provision.agent.resources.model_files import HOME, PROGRAM, USER
+from provision.agent.resources.restarting_service import RestartingService
 from provision.api import (
-    ENVIRONMENTS,
     Account,
     BadInput,
     Command,
@@ -12,68 +14,50 @@ from provision.api import (
     Directory,
     File,
     Item,
+    Membership,
     Node,
     NotApplicable,
     Note,
     PythonEnvironment,
     Resource,
-    RoleSettings,
-    Service,
+    Site,
     Stage,
-    doc,
+    allocation,
+    parse_duration,
 )
+from provision.hardware.cards import model_of
+from provision.hardware.facts import Gpu
+from provision.sizing import fit
+from provision.sizing.model import Shape
+from provision.sizing.placement import place
 
-UNIT = "provision-vllm"
-USER = "vllm"
-_HOME = "/var/lib/vllm"
-_SECRETS = "/etc/provision/vllm.env"
-# The first start downloads the model.
-_START_SECONDS = 6 * 3600
+from . import models, proxy
+from .server import MODERN, Server, numbers
+from .settings import Settings
+from .spanning import Span, load_span, own_part
+
+__all__ = ["Settings", "load", "readings", "resources"]
+
+_FALLBACK = "/var/lib/provision/vllm-fallback.json"
+_PROOF = "a first completion"
 
 
-class Settings(RoleSettings, frozen=True):
-    model: (
-        Annotated[
-            str,
-            doc(
-                "A Hugging Face name, or a folder on the node. Unset, nothing is served.",
-                pattern=r"^[\w/][\w./+-]*$",
-                hint="such as Qwen/Qwen2.5-72B-Instruct-AWQ",
-            ),
-        ]
-        | None
-    ) = None
-    port: Annotated[int, doc("The port on 127.0.0.1.", ge=1024, le=65535)] = 8000
-    tensor_parallel: (
-        Annotated[
-            int, doc("Cards that share each layer. Unset: the largest fitting power of 2.", ge=1)
-        ]
-        | None
-    ) = None
-    pipeline_parallel: (
-        Annotated[
-            int, doc("Groups of cards that the layers are split over. Unset: the rest.", ge=1)
-        ]
-        | None
-    ) = None
-    hf_token: (
-        Annotated[
-            str,
-            doc("A token for gated models.", pattern=r"^\w+$", hint="such as hf_...", secret=True),
-        ]
-        | None
-    ) = None
-    version: Annotated[
-        str | None, doc("The release of vLLM. Unset: the newest that suits the driver.")
-    ] = None
+@dataclass(frozen=True)
+class Inputs:
+    lookups: Mapping[str, models.Lookup]
+    span: Span | None
 
-    @property
-    def named_cards(self) -> list[str]:
-        return []
 
-    @property
-    def shared_cards(self) -> list[str]:
-        return []
+def load(site: Site, settings: Settings) -> Inputs:
+    lookups = {name: models.look_up(name, settings) for name in models.names(settings)}
+    return Inputs(lookups, load_span(site) if settings.span_cluster else None)
+
+
+def readings(settings: Settings) -> dict[str, Sequence[str]]:
+    configs = {
+        f"vllm-config:{name}": models.config_reading(name) for name in models.names(settings)
+    }
+    return {**configs, **allocation.readings()} if configs else {}
 
 
 def resources(node: Node, settings: Settings) -> Iterator[Item]:
@@ -83,57 +67,128 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
         return
     environment = list(node.environment("vllm", library, [], gigabytes=12))
     yield from environment
-    yield Account(USER, service_home=_HOME)
-    yield Directory(_HOME, 0o750, USER, USER)
-    yield node.payload("await_completion.py")
-    if settings.model is None:
+    yield Account(USER, service_home=HOME)
+    yield Directory(HOME, 0o750, USER, USER)
+    if not settings.served:
         yield Note("vllm_model isn't set, so nothing is served")
         return
     if not node.facts.cards:
         yield Note("the model is served once the cards are fitted")
         return
-
-    tensor, pipeline = layout(len(node.facts.cards), settings)
+    yield node.payload("llm")
     token = node.render("vllm/vllm.env.j2", token=settings.hf_token)
-    secrets = File(_SECRETS, token, mode=0o600, secret=True)
-    unit = node.template(
-        "vllm/vllm.service.j2",
-        f"/etc/systemd/system/{UNIT}.service",
-        settings=settings,
-        tensor=tensor,
-        pipeline=pipeline,
-        folder=f"{ENVIRONMENTS}/vllm",
-        home=_HOME,
-        user=USER,
-        secrets=_SECRETS,
-    )
-    yield from (secrets, unit)
+    yield File(models.SECRETS, token, mode=0o600, secret=True)
+    yield from (Membership(f"{user} in {USER}") for user in settings.socket_users)
+    if _is_proxied(node, settings):
+        yield from proxy.preparations(node, settings)
     installed = [item for item in environment if isinstance(item, PythonEnvironment)]
-    triggers: list[Resource] = [*installed, secrets, unit]
-    service = Service(UNIT, restart_on=triggers)
-    proof = Command(
-        "a first completion", completion(settings), [*triggers, service], _START_SECONDS
-    )
+    yield from _serving(node, settings, library.version, installed)
+
+
+def _serving(
+    node: Node, settings: Settings, version: str, installed: Sequence[Resource]
+) -> Iterator[Item]:
+    def later(what: str, until: str) -> Deferred:
+        services = [RestartingService(unit, restart_on=installed) for unit in settings.served]
+        return Deferred(what, until, [*services, Command(_PROOF, (), installed)])
+
+    configs = {name: models.config_of(node, name) for name in models.names(settings)}
+    if unknown := [name for name, config in configs.items() if config is None]:
+        yield from (models.config_download(settings, name) for name in unknown)
+        yield later("sizing and serving the model", "the node has fetched its config.json")
+        return
+    gpus = node.facts.driver.gpus or _foreseen_gpus(node, settings)
+    if not gpus:
+        yield later("sizing and serving the model", "the driver is loaded")
+        return
+    shapes = {name: models.shape_of(name, config or {}) for name, config in configs.items()}
+    servers = _servers(node, settings, version, shapes, gpus)
+    # Hours of downloading come before the stage that quiet hours may have to hold back.
+    yield Stage.CARDS
+    yield from models.downloads(node, settings)
+    for server in servers:
+        yield Note(_summary(server, shapes[server.demand.model]))
     if node.facts.burning_in:
-        yield Deferred("starting the server", "the burn-in has ended", [service, proof])
+        yield later("starting the server", "the burn-in has ended")
     elif not node.facts.driver.gpus:
-        yield Deferred("starting the server", "the driver is loaded", [service, proof])
+        yield later("starting the server", "the driver is loaded")
     else:
-        yield from (Stage.SERVICES, service, proof)
+        yield Stage.SERVICES
+        yield from _switch(node, settings, servers, installed)
 
 
-def layout(cards: int, settings: Settings) -> tuple[int, int]:
-    """Models' head counts divide by powers of two, so three cards become a pipeline."""
-    available = max(1, cards // (settings.pipeline_parallel or 1))
-    tensor = settings.tensor_parallel or min(8, available & -available)
-    pipeline = settings.pipeline_parallel or max(1, cards // tensor)
-    if tensor * pipeline > cards:
-        raise BadInput(
-            f"tensor parallel {tensor} by pipeline parallel {pipeline} needs "
-            f"{tensor * pipeline} cards, and the node has {cards}"
-        )
-    return tensor, pipeline
+def _servers(
+    node: Node,
+    settings: Settings,
+    version: str,
+    shapes: Mapping[str, Shape | str],
+    gpus: Sequence[Gpu],
+) -> list[Server]:
+    demands = [
+        models.demand_of(unit, model, shapes[str(model.model)])
+        for unit, model in settings.served.items()
+    ]
+    span: Span | None = node.inputs["vllm"].span
+    if span and numbers(version) < MODERN:
+        raise BadInput(f"vllm_span_cluster needs vLLM 0.19.1 or newer, not {version}.")
+    if span:
+        demands = [own_part(demands[0], span, gpus)]
+    signal = allocation.signal_card_among(node, gpus)
+    layouts = place(demands, gpus, signal, allocation.remembered(node, "vllm"))
+    cluster = span.cluster if span else None
+    return [Server(each, layouts[each.service], settings, version, cluster) for each in demands]
 
 
-def completion(settings: Settings) -> list[str]:
-    return ["python3", "/opt/provision/await_completion.py", UNIT, str(settings.port)]
+def _switch(
+    node: Node, settings: Settings, servers: Sequence[Server], installed: Sequence[Resource]
+) -> Iterator[Resource]:
+    """All the models change together, since they may trade cards, and are put back together."""
+    names = [server.name for server in servers]
+    units = [server.unit(node, after=names[:index]) for index, server in enumerate(servers)]
+    services = [
+        RestartingService(name, restart_on=[*installed, unit])
+        for name, unit in zip(names, units, strict=True)
+    ]
+    grants = {server.name: server.demand.grant(server.layout) for server in servers}
+    files = [allocation.record("vllm", grants), *units]
+    if _is_proxied(node, settings):
+        proxy_files = proxy.files(node, settings)
+        files += proxy_files
+        services.append(RestartingService(proxy.UNIT, restart_on=proxy_files))
+    digests = {file.name: digest(file.content) for file in files}
+    watched = [service.name for service in services]
+    yield Fallback(_FALLBACK, digests, watched)
+    yield from (*files, *services)
+    waiting = parse_duration(settings.start_timeout) * len(servers)
+    argv = [*PROGRAM, "prove", "--fallback", _FALLBACK, "--seconds", str(waiting), *watched]
+    yield Command(_PROOF, argv, [*installed, *files, *services], timeout=2 * waiting + 600)
+
+
+def _is_proxied(node: Node, settings: Settings) -> bool:
+    span: Span | None = node.inputs["vllm"].span
+    return bool(proxy.ports(settings)) and not (span and span.cluster.rank)
+
+
+def _foreseen_gpus(node: Node, settings: Settings) -> list[Gpu]:
+    """From the PCI bus, to refuse a model before the driver is installed. It shows no UUIDs."""
+    remembered = allocation.remembered(node, "vllm") or allocation.remembered(node, "tensorrt")
+    named = [*settings.named_cards, node.settings["tensorrt"].gpu or ""]
+    gpus = [
+        Gpu(card.address, card.address, model.name, model.memory_mib)
+        for card in node.facts.cards
+        if (model := model_of(card.device_id))
+    ]
+    by_uuid = remembered or any(name.startswith("GPU-") for name in named)
+    return [] if by_uuid or len(gpus) < len(node.facts.cards) else gpus
+
+
+def _summary(server: Server, shape: Shape | str) -> str:
+    layout, demand = server.layout, server.demand
+    text = f"{demand.model} gets {', '.join(gpu.address for gpu in layout.gpus)}: {layout}"
+    if isinstance(shape, str):
+        return f"{text}. Whether it fits isn't known: {shape}"
+    if server.cluster:
+        return f"{text}, on each of {len(server.cluster.members)} nodes"
+    if not (demand.weighed and all(gpu.memory_mib for gpu in layout.gpus)):
+        return f"{text}. Whether it fits isn't known"
+    return f"{text}, with room for {fit.weigh(shape, layout, demand.wishes).max_context} tokens"

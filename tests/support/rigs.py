@@ -2,12 +2,14 @@
 
 import dataclasses
 from pathlib import Path
+from unittest import mock
 
 import msgspec
 
 from provision.api import Facts, Login, Node
 from provision.engine.jobs import select_jobs
 from provision.hardware.facts import Driver, Gpu
+from tests.support.models import ON_THE_HUB
 from tests.support.nodes import CHECKOUT
 
 FOLDER = Path(__file__).parents[1] / "rigs"
@@ -16,7 +18,8 @@ RIGS = ("trader", "company", "provider")
 
 def node_of(rig, *overrides, **changed_facts):
     facts = msgspec.json.decode((FOLDER / f"{rig}.json").read_bytes(), type=Facts)
-    job = select_jobs("all", CHECKOUT / "inventories" / rig / "hosts.yml", overrides)[0]
+    with mock.patch("provision.api.hub.known_config", ON_THE_HUB.__getitem__):
+        job = select_jobs("all", CHECKOUT / "inventories" / rig / "hosts.yml", overrides)[0]
     facts = msgspec.structs.replace(facts, **changed_facts)
     login = Login(job.target.user, job.target.user)
     return Node(job.target.name, facts, login, job.settings, job.inputs)

@@ -1,0 +1,63 @@
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from provision.agent import disk, systemd
+from provision.agent.resources.file import File
+from provision.agent.resources.resource import Resource, State
+
+_VERSION = 1
+
+
+def digest(content: str) -> str:
+    return hashlib.sha256(content.encode(errors="surrogateescape")).hexdigest()
+
+
+@dataclass(frozen=True)
+class Fallback(Resource):
+    """A copy, in the file `name`, of the files that are about to change, and which `units` run.
+
+    `files` has the digest that each is to have. Whatever proves the new ones removes the copy,
+    or puts it back. Until then the oldest copy stays, so that a broken-off run loses nothing.
+    """
+
+    files: Mapping[str, str] = field(repr=False)
+    units: Sequence[str]
+
+    kind = "fallback"
+
+    def expected(self) -> State:
+        return {"the present config": "kept until the new one answers"}
+
+    def probe(self) -> State:
+        return {} if self._unkept(self._stored()) else self.expected()
+
+    def fix(self) -> None:
+        stored = self._stored()
+        stored["files"] |= {path: File.snapshot(path) for path in self._unkept(stored)}
+        stored["running"] = {unit: systemd.is_active(unit) for unit in self.units} | stored[
+            "running"
+        ]
+        disk.write(Path(self.name), json.dumps(stored), 0o600)
+
+    @classmethod
+    def snapshot(cls, name: str) -> Any:
+        return {}
+
+    @classmethod
+    def restore(cls, name: str, before: Any) -> None:
+        Path(name).unlink(missing_ok=True)
+
+    def _stored(self) -> dict[str, Any]:
+        text = disk.read(self.name)
+        return json.loads(text) if text else {"version": _VERSION, "files": {}, "running": {}}
+
+    def _unkept(self, stored: Mapping[str, Any]) -> list[str]:
+        return [
+            path
+            for path, wanted in self.files.items()
+            if path not in stored["files"] and digest(disk.read(path) or "") != wanted
+        ]

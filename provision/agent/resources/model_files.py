@@ -1,0 +1,82 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from provision.agent import disk
+from provision.agent.process import StepError, run
+from provision.agent.resources.resource import Resource, State
+
+USER = "vllm"
+HOME = "/var/lib/vllm"
+PROGRAM = ("/usr/bin/python3", "-B", "/opt/provision/llm")
+_LISTING = ".provision-files.json"
+_DOWNLOAD_SECONDS = 48 * 3600
+
+
+def slug(model: str) -> str:
+    return model.replace("/", "--")
+
+
+def link_of(model: str) -> str:
+    """Leads to the model's folder, on whichever disk, once that is whole."""
+    return f"{HOME}/served/{slug(model)}"
+
+
+@dataclass(frozen=True)
+class ModelFiles(Resource):
+    """A model from Hugging Face, downloaded into `store`. It is never removed.
+
+    `secrets` is an environment file that may set HF_TOKEN. With `config_only`, the name ends in
+    /config.json.
+    """
+
+    store: str
+    secrets: str
+    endpoint: str | None = None
+    # The mount point that `store` is under, if it has a disk of its own.
+    mount: str | None = None
+    config_only: bool = False
+
+    kind = "model-files"
+
+    def expected(self) -> State:
+        return {"files": "downloaded"}
+
+    def probe(self) -> State:
+        link = link_of(self._model)
+        if self.config_only:
+            return self.expected() if Path(f"{link}.json").exists() else {}
+        try:
+            files = json.loads(disk.read(Path(link, _LISTING)) or "")["files"]
+        except (ValueError, KeyError):
+            return {}
+        wrong = [name for name, file in files.items() if _size(Path(link, name)) != file["size"]]
+        return {"files": f"without a whole {wrong[0]}"} if wrong else self.expected()
+
+    def fix(self) -> None:
+        if self.mount and not os.path.ismount(self.mount):
+            raise StepError(f"the model disk isn't mounted at {self.mount}. Add --role storage.")
+        properties = {
+            "User": USER,
+            "EnvironmentFile": self.secrets,
+            "NoNewPrivileges": "yes",
+            "IOSchedulingClass": "idle",
+        }
+        run(
+            *("systemd-run", "--pipe", "--wait", "--quiet", "--collect"),
+            *(f"--property={name}={value}" for name, value in properties.items()),
+            *(*PROGRAM, "download", self._model, self.store, link_of(self._model)),
+            *(["--endpoint", self.endpoint] if self.endpoint else []),
+            *(["--config-only"] if self.config_only else []),
+            timeout=_DOWNLOAD_SECONDS,
+            name="the download",
+        )
+
+    @property
+    def _model(self) -> str:
+        return self.name.removesuffix("/config.json") if self.config_only else self.name
+
+
+def _size(path: Path) -> int | None:
+    return path.stat().st_size if path.exists() else None

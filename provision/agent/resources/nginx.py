@@ -1,0 +1,31 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from provision.agent import apt, systemd
+from provision.agent.process import run
+from provision.agent.resources.resource import Resource, State
+
+PROGRAM = "/usr/sbin/nginx"
+
+
+@dataclass(frozen=True)
+class Nginx(Resource):
+    """nginx's program, without the default site that its package starts. It is never removed."""
+
+    kind = "nginx"
+
+    def expected(self) -> State:
+        return {"program": "installed"}
+
+    def probe(self) -> State:
+        return self.expected() if Path(PROGRAM).exists() else {}
+
+    def fix(self) -> None:
+        # Any other is the user's own. A run that is broken off leaves it masked, which is safe.
+        ours = systemd.show("nginx").get("LoadState") in ("not-found", "masked")
+        if ours:
+            run("systemctl", "mask", "nginx")
+        apt.install(["nginx-light"])
+        if ours:
+            run("systemctl", "unmask", "nginx")
+            run("systemctl", "disable", "nginx")

@@ -1,0 +1,1 @@
+"""Downloads, runs, watches and measures the models that vLLM serves."""

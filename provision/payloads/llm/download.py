@@ -1,0 +1,207 @@
+"""Fetches the files that vLLM needs of one revision of a model, and carries on where it stopped."""
+
+import fcntl
+import hashlib
+import http.client
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from .client import Failure
+from .hub import Hub
+
+LISTING = ".provision-files.json"
+_VERSION = 1
+_SMALL_FILES = (".json", ".txt", ".model", ".tiktoken", ".jinja", ".py")
+_WEIGHTS = (".safetensors", ".bin", ".pt")
+_SPARE_BYTES = 10**9
+_BLOCK_BYTES = 1 << 20
+# In a row, with nothing gained.
+_MOST_FAILURES = 5
+_REPORT_SECONDS = 5
+
+Files = dict[str, dict[str, Any]]
+
+
+def download(model: str, store: Path, link: Path, endpoint: str, config_only: bool) -> None:
+    hub = Hub(endpoint, model)
+    link.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with link.with_name(f".{link.name}.lock").open("w") as lock:
+            # A download outlives the run that began it.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if config_only:
+                _fetch_config(hub, link.with_name(f"{link.name}.json"))
+            else:
+                _fetch_model(hub, store, link)
+    except (OSError, http.client.HTTPException) as error:
+        raise Failure(
+            f"can't download {model} from {endpoint}: {error}. Run this again to carry on."
+        ) from None
+
+
+def wanted(names: Iterable[str]) -> list[str]:
+    """One copy of the weights, in the safest format that there is."""
+    names = [name for name in names if "/" not in name and not name.startswith(".")]
+    if "config.json" in names and any(name.startswith("model") for name in _weights(names)):
+        # Mistral's models come a second time, in a format of its own.
+        names = [name for name in names if not name.startswith(("consolidated", "params.json"))]
+    return [name for name in names if name.endswith(_SMALL_FILES)] + _weights(names)
+
+
+def _weights(names: list[str]) -> list[str]:
+    kinds = ([name for name in names if name.endswith(suffix)] for suffix in _WEIGHTS)
+    return next(filter(None, kinds), [])
+
+
+def _fetch_config(hub: Hub, path: Path) -> None:
+    revision, files = hub.listing()
+    if "config.json" not in files:
+        return _write(path, "{}")
+    with hub.file(revision, "config.json") as response:
+        return _write(path, response.read().decode())
+
+
+def _fetch_model(hub: Hub, store: Path, link: Path) -> None:
+    folder = link.resolve() if link.is_dir() else _in_old_cache(hub.model) or store / link.name
+    folder.mkdir(exist_ok=True)
+    listing = _listing(hub, folder)
+    files: Files = listing["files"]
+    missing = [name for name in files if not _is_whole(folder / name, files[name]["size"])]
+    total = sum(files[name]["size"] or 0 for name in missing)
+    begun = sum(_size(_part(folder / name)) for name in missing)
+    free = shutil.disk_usage(folder).free
+    if missing and total - begun + _SPARE_BYTES > free:
+        raise Failure(
+            f"{hub.model} needs {(total - begun + _SPARE_BYTES) / 1e9:.0f} GB more, and {folder} "
+            f"has {free / 1e9:.0f} GB free. Free some, or give it a model disk (storage_disk)."
+        )
+    progress = _Progress(hub.model, begun, total)
+    for name in missing:
+        _fetch_file(hub, listing["revision"], folder / name, files[name], progress)
+    for name, file in files.items():
+        file["size"] = _size(folder / name)
+    _write(folder / LISTING, json.dumps(listing))
+    if link.resolve() != folder.resolve():
+        link.unlink(missing_ok=True)
+        link.symlink_to(folder)
+    progress.report()
+
+
+def _listing(hub: Hub, folder: Path) -> dict[str, Any]:
+    """Kept from the start, so that two revisions are never mixed."""
+    if (folder / LISTING).exists():
+        return dict(json.loads((folder / LISTING).read_text()))
+    if _is_servable(folder):
+        revision = folder.name
+        files: Files = {path.name: {"size": None, "sha256": None} for path in folder.iterdir()}
+    else:
+        revision, files = hub.listing()
+    names = wanted(files)
+    if not _weights(names):
+        raise Failure(f"{hub.model} has no weights in safetensors or PyTorch's format")
+    listing = {"version": _VERSION, "revision": revision, "files": {n: files[n] for n in names}}
+    _write(folder / LISTING, json.dumps(listing))
+    return listing
+
+
+def _in_old_cache(model: str) -> Path | None:
+    """Where vLLM itself puts what it downloads."""
+    cache = Path.home() / ".cache/huggingface/hub" / f"models--{model.replace('/', '--')}"
+    if not (cache / "refs/main").exists():
+        return None
+    snapshot = cache / "snapshots" / (cache / "refs/main").read_text().strip()
+    return snapshot if _is_servable(snapshot) else None
+
+
+def _is_servable(folder: Path) -> bool:
+    names = [path.name for path in folder.glob("*") if path.exists()]
+    weights = _weights(names)
+    # As in model-00001-of-00004.safetensors.
+    totals = {Path(name).stem.partition("-of-")[2] for name in weights}
+    whole = all(len(weights) >= int(total) for total in totals if total.isdigit())
+    return "config.json" in names and bool(weights) and whole
+
+
+class _Progress:
+    def __init__(self, model: str, done: int, total: int) -> None:
+        self._model, self._done, self._total = model, done, total
+        self._first, self._began, self._reported = done, time.monotonic(), 0.0
+
+    def add(self, size: int) -> None:
+        self._done += size
+        if time.monotonic() - self._reported > _REPORT_SECONDS:
+            self.report()
+
+    def report(self) -> None:
+        self._reported = time.monotonic()
+        rate = (self._done - self._first) / (self._reported - self._began) / 1e6
+        total = f" of {self._total / 1e9:.2f}" if self._total >= self._done else ""
+        print(f"{self._model}: {self._done / 1e9:.2f}{total} GB, at {rate:.0f} MB/s")
+
+
+def _fetch_file(
+    hub: Hub, revision: str, path: Path, file: dict[str, Any], progress: _Progress
+) -> None:
+    part, failures = _part(path), 0
+    while not (part.exists() and _size(part) == file["size"]):
+        before = _size(part)
+        try:
+            _append(hub, revision, path, progress)
+            break
+        except (OSError, http.client.HTTPException) as error:
+            if getattr(error, "code", None) == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                part.unlink()
+            failures = 0 if _size(part) > before else failures + 1
+            if failures == _MOST_FAILURES:
+                raise
+            print(f"{path.name}: {error}; carrying on from {_size(part)} bytes")
+            time.sleep(2**failures - 1)
+    if not _is_whole(part, file["size"]) or (file["sha256"] and _sha256(part) != file["sha256"]):
+        part.unlink()
+        raise Failure(f"{path.name} arrived damaged, and was dropped. Run this again.")
+    part.replace(path)
+
+
+def _append(hub: Hub, revision: str, path: Path, progress: _Progress) -> None:
+    with hub.file(revision, path.name, _size(_part(path))) as response:
+        resumed = response.status == http.HTTPStatus.PARTIAL_CONTENT
+        with _part(path).open("ab" if resumed else "wb") as part:
+            while block := response.read(_BLOCK_BYTES):
+                progress.add(part.write(block))
+            part.flush()
+            os.fsync(part.fileno())
+        if response.length:
+            raise ConnectionError("the connection closed early")
+
+
+def _part(path: Path) -> Path:
+    return path.with_name(f".{path.name}.part")
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _is_whole(path: Path, size: int | None) -> bool:
+    return path.exists() and size in (None, _size(path))
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        checksum = hashlib.sha256()
+        for block in iter(lambda: file.read(_BLOCK_BYTES), b""):
+            checksum.update(block)
+    return checksum.hexdigest()
+
+
+def _write(path: Path, text: str) -> None:
+    with _part(path).open("w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    _part(path).replace(path)

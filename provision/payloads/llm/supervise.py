@@ -1,0 +1,120 @@
+"""A unit's main process. It ends when the server does or hangs, and systemd starts it again.
+
+Being part of the unit, it can never start one that was stopped.
+"""
+
+import contextlib
+import fcntl
+import os
+import re
+import select
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from .client import Failure, complete, request, served_model
+
+_POLL_SECONDS = 0.5
+_KEEPALIVE_SECONDS = 10
+
+
+def supervise(
+    gpus: str,
+    endpoint: str | None,
+    head: Sequence[str] | None,
+    start_seconds: int,
+    hang_seconds: int,
+    command: Sequence[str],
+) -> None:
+    # One model loads at a time: each sizes its cache by the memory that it finds free.
+    with (Path.home() / "start.lock").open("w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        visible = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": _indexes(gpus)}
+        server = subprocess.Popen(command, env={**os.environ, **visible})
+        if endpoint:
+            _await_start(server, endpoint, start_seconds)
+    if head:
+        _follow(server, head[0], int(head[1]))
+    while endpoint:
+        _rest(server, hang_seconds / 2)
+        _watch(server, endpoint, hang_seconds)
+
+
+def _indexes(uuids: str) -> str:
+    """Some releases of vLLM crash on a UUID, and an index changes when a card is added."""
+    query = ("nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader")
+    try:
+        listing = subprocess.run(query, capture_output=True, text=True, timeout=120)
+    except subprocess.TimeoutExpired:
+        raise Failure("nvidia-smi hangs") from None
+    if listing.returncode:
+        raise Failure(f"the driver isn't ready: {listing.stdout}{listing.stderr}".strip())
+    present = listing.stdout.split()
+    if gone := [uuid for uuid in uuids.split(",") if uuid not in present]:
+        raise Failure(f"the driver doesn't see the card {gone[0]}")
+    return ",".join(str(present.index(uuid)) for uuid in uuids.split(","))
+
+
+def _await_start(server: "subprocess.Popen[bytes]", endpoint: str, seconds: int) -> None:
+    deadline = time.monotonic() + seconds
+    while True:
+        _rest(server, _POLL_SECONDS)
+        try:
+            served_model(endpoint)
+            break
+        except Failure as error:
+            if time.monotonic() > deadline:
+                raise Failure(f"the server didn't start within {seconds} s: {error}") from None
+    if not endpoint.isdigit():
+        # The folder's mode decides who gets this far.
+        Path(endpoint).chmod(0o660)
+    # The first request compiles kernels.
+    complete(endpoint, max(1, deadline - time.monotonic()))
+    (Path(os.environ["RUNTIME_DIRECTORY"]) / "ready").touch()
+
+
+def _follow(server: "subprocess.Popen[bytes]", address: str, port: int) -> None:
+    """A worker is of no use to a head that has started anew, and doesn't always notice."""
+    while True:
+        _rest(server, _POLL_SECONDS)
+        with contextlib.suppress(OSError):
+            link = socket.create_connection((address, port), 10)
+            break
+    # A head that lost power closes nothing.
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
+        link.setsockopt(socket.IPPROTO_TCP, option, _KEEPALIVE_SECONDS)
+    while not select.select([link], [], [], 0)[0]:
+        _rest(server, _POLL_SECONDS)
+    raise Failure(f"the server on {address} has ended")
+
+
+def _rest(server: "subprocess.Popen[bytes]", seconds: float) -> None:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        # Even 0 is a failure: a dead engine can exit with it.
+        raise Failure(f"the server exited with {server.wait(seconds)}")
+
+
+def _watch(server: "subprocess.Popen[bytes]", endpoint: str, seconds: int) -> None:
+    """/health can answer while inference hangs. A server that is only busy still makes tokens."""
+    before, deadline = _token_counts(endpoint), time.monotonic() + seconds
+    while True:
+        try:
+            return complete(endpoint, seconds)
+        except Failure as error:
+            _rest(server, _POLL_SECONDS)
+            if time.monotonic() < deadline:
+                continue
+            if _token_counts(endpoint) in ([], before):
+                raise Failure(f"the server has made no token for {seconds} s: {error}") from None
+            return None
+
+
+def _token_counts(endpoint: str) -> list[bytes]:
+    try:
+        metrics = request(endpoint, "/metrics")
+    except Failure:
+        return []
+    return re.findall(rb"^vllm:(?:prompt|generation)_tokens_total.*", metrics, re.MULTILINE)

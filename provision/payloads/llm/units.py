@@ -1,0 +1,31 @@
+"""What systemd knows of our units."""
+
+import subprocess
+from pathlib import Path
+
+from .client import Failure
+
+
+def read(*argv: str) -> str:
+    return subprocess.run(argv, capture_output=True, text=True, errors="replace").stdout.strip()
+
+
+def main_process(unit: str) -> str:
+    process = read("systemctl", "show", "--value", "--property=MainPID", "--", unit)
+    return "" if process == "0" else process
+
+
+def arguments(unit: str) -> list[str]:
+    """Of the running process, whatever the unit's file says by now."""
+    try:
+        return Path(f"/proc/{main_process(unit) or 0}/cmdline").read_text().split("\0")
+    except OSError:
+        raise Failure(f"{unit} isn't running") from None
+
+
+def option(words: list[str], name: str) -> str | None:
+    return words[words.index(name) + 1] if name in words else None
+
+
+def journal(unit: str, lines: int) -> str:
+    return read("journalctl", "--output=cat", f"--unit={unit}", f"--lines={lines}")

@@ -1,0 +1,114 @@
+"""Where each model's files are, and what is known of it before they are."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from provision.agent.resources.model_files import HOME, USER, ModelFiles, link_of, slug
+from provision.api import BadInput, Directory, Item, Node, hub
+from provision.api.storage import model_store
+from provision.sizing.fit import GPU_MEMORY, Wishes
+from provision.sizing.model import Shape, read_shape
+from provision.sizing.placement import Demand
+from provision.sizing.quantisation import Unsizable
+
+from .settings import Model, Settings, prefix_of
+
+SECRETS = "/etc/provision/vllm.env"
+_FIRST_OF = 'for file in $*; do head -c 5M "$file" && break; done'
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """What the controller learnt of a model. It may have no way to the Hub, and the node one."""
+
+    config: Mapping[str, Any] | None = None
+    refusal: str | None = None
+
+
+def names(settings: Settings) -> list[str]:
+    return list(dict.fromkeys(str(model.model) for model in settings.served.values()))
+
+
+def is_folder(name: str) -> bool:
+    return name.startswith("/")
+
+
+def folder_of(name: str) -> str:
+    return name if is_folder(name) else link_of(name)
+
+
+def look_up(name: str, settings: Settings) -> Lookup:
+    if is_folder(name):
+        return Lookup()
+    if known := hub.known_config(name):
+        return Lookup(known)
+    try:
+        return Lookup(hub.fetch_config(name, settings.hf_token, settings.hf_endpoint))
+    except hub.HubUnreachable:
+        return Lookup()
+    except BadInput as error:
+        return Lookup(refusal=f"{error} (vllm_hf_token).")
+
+
+def config_reading(name: str) -> Sequence[str]:
+    if is_folder(name):
+        return ("head", "-c", "5M", f"{name}/config.json")
+    cached = f"{HOME}/.cache/huggingface/hub/models--{slug(name)}/snapshots/*/config.json"
+    files = (f"{link_of(name)}/config.json", f"{link_of(name)}.json", cached)
+    # Not as root, since that account could make them links to anything.
+    account = ("setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups")
+    return (*account, "sh", "-c", _FIRST_OF, "-", *files)
+
+
+def config_of(node: Node, name: str) -> Mapping[str, Any] | None:
+    """The node's own copy counts first: it is the one that is served."""
+    if text := node.reading(f"vllm-config:{name}"):
+        return hub.parse_config(text, f"the config.json of {name}")
+    lookup: Lookup = node.inputs["vllm"].lookups[name]
+    if lookup.refusal:
+        raise BadInput(lookup.refusal)
+    return {} if is_folder(name) else lookup.config
+
+
+def shape_of(name: str, config: Mapping[str, Any]) -> Shape | str:
+    """Or why it has none."""
+    if not config:
+        return f"there is no config.json in {name}"
+    try:
+        return read_shape(config)
+    except Unsizable as reason:
+        return str(reason)
+    except BadInput as error:
+        raise BadInput(f"{name}: {error}") from None
+
+
+def demand_of(unit: str, model: Model, shape: Shape | str) -> Demand:
+    memory = model.gpu_memory or GPU_MEMORY
+    return Demand(
+        unit,
+        str(model.model),
+        prefix_of(unit),
+        shape if isinstance(shape, Shape) else None,
+        Wishes(model.tensor_parallel, model.pipeline_parallel, model.context, memory),
+        model.gpus,
+        modest=model.gpu_memory is not None,
+        weighed=model.memory_is_known,
+    )
+
+
+def downloads(node: Node, settings: Settings) -> Iterator[Item]:
+    wanted = [name for name in names(settings) if not is_folder(name)]
+    if wanted:
+        yield Directory(_store(node), 0o750, USER, USER)
+    for name in wanted:
+        yield ModelFiles(name, _store(node), SECRETS, settings.hf_endpoint, model_store(node))
+
+
+def config_download(settings: Settings, name: str) -> ModelFiles:
+    return ModelFiles(f"{name}/config.json", HOME, SECRETS, settings.hf_endpoint, config_only=True)
+
+
+def _store(node: Node) -> str:
+    disk = model_store(node)
+    return f"{disk}/vllm" if disk else f"{HOME}/downloads"

@@ -1,0 +1,155 @@
+"""One model's unit: where it listens, and the command line for the installed vLLM."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from provision.agent.resources.model_files import HOME, PROGRAM, USER
+from provision.api import ENVIRONMENTS, File, Node, parse_duration
+from provision.api.cluster import Cluster, gloo_variables, nccl_variables
+from provision.api.storage import model_store
+from provision.sizing import fit
+from provision.sizing.fit import Layout
+from provision.sizing.placement import Demand
+
+from .models import folder_of, is_folder
+from .settings import Model, Settings
+
+ENVIRONMENT = f"{ENVIRONMENTS}/vllm"
+# The oldest release that is known to take `--max-model-len auto` and `--nnodes`.
+MODERN = (0, 19, 1)
+# From here it lets no web page call it, and does without FlashInfer where nvcc is missing.
+_CAUTIOUS = (0, 36)
+_MASTER_PORT = 29501
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
+
+
+def socket_of(unit: str) -> str:
+    return f"/run/{unit}/api.sock"
+
+
+def endpoint_of(unit: str, settings: Settings) -> str:
+    """vLLM's own. Behind the proxy it has no port, so nothing can go round the key."""
+    model = settings.served[unit]
+    return socket_of(unit) if model.socket or settings.api_key else str(model.port)
+
+
+@dataclass(frozen=True)
+class Server:
+    demand: Demand
+    # This node's part of it.
+    layout: Layout
+    settings: Settings
+    version: str
+    cluster: Cluster | None = None
+
+    @property
+    def name(self) -> str:
+        return self.demand.service
+
+    @property
+    def model(self) -> Model:
+        return self.settings.served[self.name]
+
+    @property
+    def endpoint(self) -> str | None:
+        """None on a node that only works for the first of its cluster."""
+        return None if self.cluster and self.cluster.rank else endpoint_of(self.name, self.settings)
+
+    def command(self) -> list[str]:
+        nodes = len(self.cluster.members) if self.cluster else 1
+        options: dict[str, object] = {
+            "--served-model-name": self.demand.model,
+            "--tensor-parallel-size": self.layout.tensor,
+            "--pipeline-parallel-size": self.layout.pipeline * nodes,
+            "--gpu-memory-utilization": self.demand.wishes.memory,
+        }
+        if context := self._context():
+            options["--max-model-len"] = context
+        if numbers(self.version) < _CAUTIOUS:
+            options["--allowed-origins"] = "[]"
+        if self.cluster:
+            options |= {
+                "--distributed-executor-backend": "mp",
+                "--nnodes": nodes,
+                "--node-rank": self.cluster.rank,
+                "--master-addr": self.cluster.head.address,
+                "--master-port": _MASTER_PORT,
+            }
+        ours = [
+            str(word)
+            for pair in options.items()
+            if pair[0] not in self.model.flags
+            for word in pair
+        ]
+        serve = [f"{ENVIRONMENT}/bin/vllm", "serve", folder_of(self.demand.model)]
+        return [*serve, *self._listening(), *ours, *self.model.arguments]
+
+    def unit(self, node: Node, after: Sequence[str]) -> File:
+        mounts = [self.demand.model] if is_folder(self.demand.model) else [model_store(node)]
+        supervisor = [
+            *(*PROGRAM, "supervise", "--gpus", ",".join(gpu.uuid for gpu in self.layout.gpus)),
+            *self._watched(),
+            *("--start-seconds", str(parse_duration(self.settings.start_timeout))),
+            *("--hang-seconds", str(parse_duration(self.settings.hang_timeout))),
+        ]
+        return node.template(
+            "vllm/vllm.service.j2",
+            f"/etc/systemd/system/{self.name}.service",
+            service=self.name,
+            model=self.demand.model,
+            after=after,
+            spans=self.cluster is not None,
+            mounts=[HOME, *filter(None, mounts)],
+            variables=self._variables(node),
+            supervisor=" ".join(supervisor),
+            command=" ".join(map(_quoted, self.command())),
+            folder=ENVIRONMENT,
+            home=HOME,
+            user=USER,
+        )
+
+    def _watched(self) -> list[str]:
+        if self.cluster and self.cluster.rank:
+            return ["--head", self.cluster.head.address, str(_MASTER_PORT)]
+        return ["--endpoint", endpoint_of(self.name, self.settings)]
+
+    def _listening(self) -> list[str]:
+        if self.endpoint is None:
+            return ["--headless"]
+        if self.endpoint.isdigit():
+            return ["--host", "127.0.0.1", "--port", self.endpoint]
+        return ["--uds", self.endpoint]
+
+    def _context(self) -> int | str | None:
+        demand = self.demand
+        if demand.wishes.context or numbers(self.version) >= MODERN:
+            return demand.wishes.context or "auto"
+        if demand.shape and demand.weighed:
+            return fit.weigh(demand.shape, self.layout, demand.wishes).max_context
+        return None
+
+    def _variables(self, node: Node) -> Mapping[str, str]:
+        # Its workers find each other at this address, and ask for no password there.
+        variables = {
+            "VLLM_HOST_IP": "127.0.0.1",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "NCCL_SOCKET_IFNAME": "lo",
+        }
+        if self.cluster:
+            fabric = {**nccl_variables(node), **gloo_variables(node)}
+            variables = {"VLLM_HOST_IP": self.cluster.own.address, **fabric}
+        if numbers(self.version) < _CAUTIOUS:
+            variables["VLLM_USE_FLASHINFER_SAMPLER"] = "0"
+        return variables
+
+
+def _quoted(word: str) -> str:
+    """As one argument of an ExecStart line, in which nothing is expanded."""
+    if re.fullmatch(r"[\w./:=+,-]+", word):
+        return word
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "%": "%%", "$": "$$"})
+    return f'"{word.translate(escapes)}"'

@@ -1,0 +1,236 @@
+import ipaddress
+import re
+from collections import Counter
+from typing import Annotated
+
+import msgspec
+
+from provision.api import RoleSettings, UserName, checked, doc, parse_duration
+from provision.api.firewall import by_family
+from provision.api.hub import HUB_NAME
+from provision.api.settings import Version
+
+UNIT = "provision-vllm"
+# The flags that settings stand for. vLLM would let a later one win without a word.
+_OURS = {
+    "--model": "model",
+    "--host": "address",
+    "--port": "port",
+    "--uds": "socket",
+    "--api-key": "api_key",
+    "--hf-token": "hf_token",
+    "--tensor-parallel-size": "tensor_parallel",
+    "-tp": "tensor_parallel",
+    "--pipeline-parallel-size": "pipeline_parallel",
+    "-pp": "pipeline_parallel",
+    "--max-model-len": "context",
+    "--gpu-memory-utilization": "gpu_memory",
+    "--nnodes": "span_cluster",
+    "--config": "arguments",
+}
+_CHANGE_MEMORY = ("--quantization", "-q", "--cpu-offload", "--offload", "--kv-cache", "--hf-over")
+
+Card = Annotated[
+    str,
+    msgspec.Meta(
+        pattern=r"^(GPU-[\w:.-]+|([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.\d)$",
+        extra={"hint": "a card's UUID or PCI address"},
+    ),
+]
+Name = Annotated[
+    str, msgspec.Meta(pattern=r"^[a-z0-9][a-z0-9-]{0,31}$", extra={"hint": "such as coder-7b"})
+]
+NodePath = Annotated[
+    str, msgspec.Meta(pattern=r"^/[\w./+-]+$", extra={"hint": "a path on the node"})
+]
+
+
+class Model(RoleSettings, frozen=True):
+    model: Annotated[
+        Annotated[
+            str,
+            msgspec.Meta(
+                pattern=rf"^({HUB_NAME}|/[\w./+-]+)$",
+                extra={"hint": "such as Qwen/Qwen2.5-72B-Instruct-AWQ or /srv/models/mine"},
+            ),
+        ]
+        | None,
+        doc("A Hugging Face name, or a folder on the node. Unset, nothing is served."),
+    ] = None
+    port: Annotated[int, doc("The port on 127.0.0.1 and on vllm_address.", ge=1024, le=65535)] = (
+        8000
+    )
+    socket: Annotated[bool, doc("Listen on /run/UNIT/api.sock, and on no port.")] = False
+    tensor_parallel: (
+        Annotated[int, doc("Cards that share each layer. Unset: as `fit` chooses.", ge=1)] | None
+    ) = None
+    pipeline_parallel: (
+        Annotated[
+            int, doc("Groups of cards that the layers are split over. Unset: the rest.", ge=1)
+        ]
+        | None
+    ) = None
+    context: (
+        Annotated[int, doc("The longest context, in tokens. Unset: all that fits.", ge=1)] | None
+    ) = None
+    gpus: Annotated[
+        tuple[Card, ...], doc("Its cards, by UUID or PCI address. Unset, they are allocated.")
+    ] = ()
+    gpu_memory: (
+        Annotated[
+            float,
+            doc("Its share of each card's memory. Unset: 0.92, and no sharing.", ge=0.05, le=0.98),
+        ]
+        | None
+    ) = None
+    arguments: Annotated[tuple[str, ...], doc("More arguments for `vllm serve`, one an item.")] = ()
+    target_tokens_per_second: (
+        Annotated[float, doc("What `bench llm` must reach, one request at a time.", gt=0)] | None
+    ) = None
+    target_first_token_ms: (
+        Annotated[float, doc("The most that its median time to first token may be.", gt=0)] | None
+    ) = None
+
+    @property
+    def flags(self) -> list[str]:
+        """vLLM takes underscores for dashes."""
+        words = (word for word in self.arguments if re.match(r"--?[a-z]", word))
+        return [re.split(r"[= ]", word)[0].replace("_", "-") for word in words]
+
+    @property
+    def memory_is_known(self) -> bool:
+        return not any(flag.startswith(_CHANGE_MEMORY) for flag in self.flags)
+
+
+class Settings(Model, frozen=True):
+    models: Annotated[
+        dict[Name, Model],
+        doc("Further models by name, each with the settings above, less their vllm_ prefix."),
+    ] = {}  # noqa: RUF012
+    hf_token: (
+        Annotated[
+            str,
+            doc("A token for gated models.", pattern=r"^\w+$", hint="such as hf_...", secret=True),
+        ]
+        | None
+    ) = None
+    hf_endpoint: (
+        Annotated[
+            str,
+            doc(
+                "A mirror to use instead of Hugging Face.",
+                pattern=r"^https?://[\w.:/\[\]-]+$",
+                hint="a URL, with no password in it",
+            ),
+        ]
+        | None
+    ) = None
+    address: Annotated[
+        str, doc("Where the ports listen. Any but 127.0.0.1 needs vllm_api_key.")
+    ] = "127.0.0.1"
+    api_key: (
+        Annotated[
+            str,
+            doc(
+                "Puts the ports behind nginx, which asks for this key.",
+                pattern=r"^[A-Za-z0-9_.~+/=-]{16,200}$",
+                hint="16 or more letters and digits, as from `openssl rand -hex 24`",
+                secret=True,
+            ),
+        ]
+        | None
+    ) = None
+    allow_from: Annotated[
+        tuple[str, ...], doc("The addresses or networks that may use vllm_address. Unset: any.")
+    ] = ()
+    paths: Annotated[
+        tuple[
+            Annotated[
+                str, msgspec.Meta(pattern=r"^(/[\w-]+)+$", extra={"hint": "such as /v1/responses"})
+            ],
+            ...,
+        ],
+        doc("The only paths that nginx admits."),
+    ] = ("/v1/models", "/v1/completions", "/v1/chat/completions")
+    tls_certificate: Annotated[
+        NodePath | None, doc("A PEM file on the node, which makes nginx speak HTTPS.")
+    ] = None
+    tls_key_file: Annotated[NodePath | None, doc("That certificate's private key.")] = None
+    socket_users: Annotated[tuple[UserName, ...], doc("Accounts that may use the sockets.")] = ()
+    span_cluster: Annotated[
+        bool, doc("Serve vllm_model from all the nodes of cluster_group, through the first.")
+    ] = False
+    start_timeout: Annotated[str, doc("How long a model may take to load.")] = "30m"
+    hang_timeout: Annotated[
+        str, doc("How long it may go without producing a token when asked, before it is restarted.")
+    ] = "2m"
+    version: Annotated[
+        Version | None, doc("The release of vLLM. Unset: the newest that suits the driver.")
+    ] = None
+
+    @property
+    def served(self) -> dict[str, Model]:
+        """By unit, in the order in which they start."""
+        further = {f"{UNIT}-{name}": model for name, model in self.models.items()}
+        return {UNIT: self, **further} if self.model else further
+
+    @property
+    def named_cards(self) -> list[str]:
+        return [card for model in self.served.values() for card in model.gpus]
+
+    @property
+    def shared_cards(self) -> list[str]:
+        return [card for model in self.served.values() if model.gpu_memory for card in model.gpus]
+
+    @property
+    def is_exposed(self) -> bool:
+        return not ipaddress.ip_address(self.address).is_loopback
+
+    def __post_init__(self) -> None:
+        checked("vllm_start_timeout", parse_duration, self.start_timeout)
+        checked("vllm_hang_timeout", parse_duration, self.hang_timeout)
+        checked("vllm_allow_from", by_family, self.allow_from)
+        for unit, model in self.served.items():
+            _check_model(prefix_of(unit), model)
+        ports = Counter(model.port for model in self.served.values() if not model.socket)
+        if twice := [port for port, uses in ports.items() if uses > 1]:
+            raise ValueError(f"vllm_models: two models have port {twice[0]}. Give each its own.")
+        if self.span_cluster and (self.models or not self.model):
+            raise ValueError("vllm_span_cluster is for vllm_model, without vllm_models.")
+        self._check_proxy()
+
+    def _check_proxy(self) -> None:
+        if not re.fullmatch(r"[0-9a-fA-F:.]+", self.address) or not _is_address(self.address):
+            raise ValueError("vllm_address: expected an IP address, such as 0.0.0.0 for them all.")
+        if self.address != "127.0.0.1" and not self.api_key:
+            raise ValueError("vllm_address: any address but 127.0.0.1 needs vllm_api_key.")
+        if bool(self.tls_certificate) != bool(self.tls_key_file):
+            raise ValueError("vllm_tls_certificate and vllm_tls_key_file go together.")
+        if self.tls_certificate and not self.api_key:
+            raise ValueError("vllm_tls_certificate is for nginx, which needs vllm_api_key.")
+
+
+def prefix_of(unit: str) -> str:
+    """What the names of that model's settings begin with."""
+    return "vllm_" if unit == UNIT else f"vllm_models.{unit.removeprefix(f'{UNIT}-')}."
+
+
+def _is_address(text: str) -> bool:
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _check_model(prefix: str, model: Model) -> None:
+    if model.model is None:
+        raise ValueError(f'{prefix.rstrip(".")}: "model" is missing.')
+    if joined := [word for word in model.arguments if re.match(r"--?[\w-]+ ", word)]:
+        flag = joined[0].split()[0]
+        raise ValueError(f"{prefix}arguments: make {flag} and its value two items of the list.")
+    for flag in model.flags:
+        for ours, setting in _OURS.items():
+            # Its parser takes any beginning of a long flag.
+            if flag == ours or (flag.startswith("--") and ours.startswith(flag)):
+                raise ValueError(f"{prefix}arguments: {ours} isn't allowed. Use vllm_{setting}.")

@@ -1,0 +1,70 @@
+"""One model over all the nodes of a cluster: tensor parallel within each, and a pipeline across.
+
+No node sees another's cards, so the layout follows from the inventory alone, and is the same on
+each. The others' cards are taken to be like this one's.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from provision.api import BadInput, Peer, Site
+from provision.api.cluster import Cluster, load_cluster
+from provision.hardware.facts import Gpu
+from provision.sizing import fit
+from provision.sizing.placement import Demand
+
+_ALIKE = ("model", "span_cluster", "tensor_parallel", "pipeline_parallel", "context", "version")
+
+
+@dataclass(frozen=True)
+class Span:
+    cluster: Cluster
+    # The most that every member can give.
+    cards_each: int
+
+
+def load_span(site: Site) -> Span:
+    cluster = load_cluster(site)
+    if cluster is None or not cluster.peers:
+        raise BadInput("vllm_span_cluster needs a cluster_group of two or more hosts.")
+    peers = site.members(cluster.group)
+    for peer in peers:
+        for name in _ALIKE:
+            if getattr(peer.settings["vllm"], name) != getattr(site.settings["vllm"], name):
+                raise BadInput(
+                    f"vllm_{name} differs on {peer.name}. Set it among {cluster.group}'s variables."
+                )
+    return Span(cluster, min(map(_spare_cards, peers)))
+
+
+def own_part(demand: Demand, span: Span, gpus: Sequence[Gpu]) -> Demand:
+    """Checks the whole, and gives what this node's cards must then be allocated for."""
+    nodes, wishes = len(span.cluster.members), demand.wishes
+    if wishes.pipeline and wishes.pipeline % nodes:
+        raise BadInput(
+            f"vllm_pipeline_parallel: {nodes} nodes can't share {wishes.pipeline} stages."
+        )
+    stages = wishes.pipeline // nodes if wishes.pipeline else None
+    blank = [Gpu("", str(index), "") for index in range(span.cards_each)]
+    options = fit.layouts(demand.shape, blank, dataclasses.replace(wishes, pipeline=stages))
+    part = max(options, key=lambda layout: fit.merit(layout, len(blank)))
+    smallest = min(gpus, key=lambda gpu: gpu.memory_mib or 0)
+    if demand.shape and demand.weighed and smallest.memory_mib:
+        whole = fit.Layout(part.tensor, (smallest,) * len(part.gpus) * nodes)
+        if not (found := fit.weigh(demand.shape, whole, wishes)).fits:
+            why = fit.why_it_misses(demand.shape, found, wishes)
+            raise BadInput(f"{demand.model} doesn't fit on {nodes} nodes: {why}.")
+    fixed = dataclasses.replace(wishes, tensor=part.tensor, pipeline=part.pipeline)
+    return dataclasses.replace(demand, wishes=fixed, weighed=False)
+
+
+def _spare_cards(peer: Peer) -> int:
+    signal, fitted = peer.settings["tensorrt"], peer.settings["nvidia"].expected_gpus
+    if fitted is None:
+        raise BadInput(f"vllm_span_cluster needs nvidia_expected_gpus to be set for {peer.name}.")
+    taken = signal.model is not None and signal.backend == "tensorrt"
+    spare: int = len(peer.settings["vllm"].gpus) or fitted - taken
+    if spare < 1:
+        raise BadInput(f"vllm_span_cluster: {peer.name} has no card to spare.")
+    return spare

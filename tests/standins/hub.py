@@ -1,0 +1,63 @@
+"""Stands in for Hugging Face: serves FOLDER/ORG/NAME. Usage: hub.py FOLDER ADDRESS PORT
+
+A model with "gated" in its name needs the token hf_canary. Weights are fetched through a redirect
+to `storage`, as they are from the real one.
+"""
+
+import hashlib
+import json
+import sys
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+
+class Hub(ThreadingHTTPServer):
+    def __init__(self, folder, address="127.0.0.1", port=0):
+        super().__init__((address, port), _Handler)
+        self.folder = Path(folder)
+        self.url = self.storage = f"http://{address}:{self.server_port}"
+        # Each request's path, Range and Authorization.
+        self.requests = []
+        # Changes the weights on their way out, after their length was announced.
+        self.mangle = lambda data: data
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub, token = self.server, self.headers["Authorization"]
+        hub.requests.append((self.path, self.headers["Range"], token))
+        parts = self.path.partition("?")[0].removeprefix("/api/models").split("/")[1:]
+        folder = hub.folder.joinpath(*parts[:2])
+        if not folder.is_dir():
+            return self.answer(401, b"", {"X-Error-Code": "RepoNotFound"})
+        if len(parts) == 2:
+            files = [_described(path) for path in folder.iterdir()]
+            return self.answer(200, json.dumps({"sha": "abc123", "siblings": files}).encode())
+        if parts[2] == "resolve" and "gated" in parts[1] and token != "Bearer hf_canary":
+            return self.answer(401, b"", {"X-Error-Code": "GatedRepo"})
+        if parts[2] == "resolve" and self.path.endswith(".safetensors"):
+            stored = hub.storage + self.path.replace("/resolve/", "/stored/")
+            return self.answer(302, b"", {"Location": stored})
+        offset = int((self.headers["Range"] or "0").strip("bytes=-"))
+        data = (folder / parts[-1]).read_bytes()[offset:]
+        return self.answer(206 if offset else 200, data, {}, parts[2] == "stored")
+
+    def answer(self, status, data, headers=None, mangled=False):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(data), **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(self.server.mangle(data) if mangled else data)
+
+    def log_message(self, *_):
+        pass
+
+
+def _described(path):
+    data = path.read_bytes()
+    lfs = {"sha256": hashlib.sha256(data).hexdigest()} if path.suffix == ".safetensors" else None
+    return {"rfilename": path.name, "size": len(data), "lfs": lfs}
+
+
+if __name__ == "__main__":
+    Hub(sys.argv[1], sys.argv[2], int(sys.argv[3])).serve_forever()
