@@ -46,6 +46,8 @@ def fit(
     from provision.sizing.fit import Wishes, imagined
 
     cards = parse_models(gpus)
+    if unknown := [card.name for card in cards if not card.memory_mib]:
+        raise BadInput(f"the memory of {unknown[0]} isn't known. Name a card that has as much.")
     if train and (tensor_parallel or pipeline_parallel):
         raise BadInput("--train sizes ZeRO, which has no tensor or pipeline parallelism.")
     report, shape = fit_report.describe(model)

@@ -101,8 +101,18 @@ def model_of(device_id: int) -> CardModel | None:
     return next((model for model in _MODELS.values() if model.device_id == device_id), None)
 
 
+def _by_id(typed: str) -> CardModel | None:
+    """One that is newer than the table has no known memory."""
+    if not re.fullmatch(r"10de:[0-9a-f]{4}", typed):
+        return None
+    device_id = int(typed[-4:], 16)
+    if architecture_of(device_id) is None:
+        raise BadInput(f"no supported driver runs the device {typed}")
+    return model_of(device_id) or CardModel(typed, device_id, 0)
+
+
 def parse_cards(text: str) -> list[int]:
-    """The device id of each card in "3x3090" or "2x RTX 3090, 1xP40"."""
+    """The device id of each card in "3x3090", "2x RTX 3090, 1xP40" or "2x10de:2204"."""
     return [model.device_id for model in parse_models(text)]
 
 
@@ -112,9 +122,10 @@ def parse_models(text: str) -> list[CardModel]:
         typed = re.sub(r"\s|nvidia|geforce|rtx|gtx|tesla|-", "", part)
         count, model = re.fullmatch(r"(?:(\d+)x)?(.*)", typed).groups("1")  # type: ignore[union-attr]
         model = _ALIASES.get(model, model)
-        if model not in _MODELS:
+        found = _by_id(model) or _MODELS.get(model)
+        if found is None:
             raise BadInput(f'"{part.strip()}" is not a known card.{did_you_mean(model, _MODELS)}')
         if not 1 <= int(count) <= _MOST_CARDS:
             raise BadInput(f'"{part.strip()}": the count must be from 1 to {_MOST_CARDS}')
-        cards += [_MODELS[model]] * int(count)
+        cards += [found] * int(count)
     return cards

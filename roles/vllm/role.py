@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from provision.agent.resources import fallback
 from provision.agent.resources.fallback import Fallback, digest
 from provision.agent.resources.model_files import HOME, PROGRAM, USER
 from provision.agent.resources.restarting_service import RestartingService
@@ -32,13 +33,12 @@ from provision.sizing.model import Shape
 from provision.sizing.placement import place
 
 from . import models, proxy
-from .server import MODERN, Server, numbers
+from .server import ENVIRONMENT, MODERN, Server, numbers
 from .settings import Settings
 from .spanning import Span, load_span, own_part
 
 __all__ = ["Settings", "load", "readings", "resources"]
 
-_FALLBACK = "/var/lib/provision/vllm-fallback.json"
 _PROOF = "a first completion"
 
 
@@ -65,7 +65,12 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
     if library is None:
         yield NotApplicable("vLLM", node.why_no_library)
         return
-    environment = list(node.environment("vllm", library, [], gigabytes=12))
+    yield node.payload("llm")
+    proof = (*PROGRAM[1:], "try-cards")
+    environment = list(node.environment("vllm", library, [], gigabytes=12, proof=proof))
+    installed = [item for item in environment if isinstance(item, PythonEnvironment)]
+    if settings.served and installed and node.facts.libraries.get("vllm") not in (None, library):
+        yield Fallback("of vLLM's version", {ENVIRONMENT: str(installed[0].generation)}, ())
     yield from environment
     yield Account(USER, service_home=HOME)
     yield Directory(HOME, 0o750, USER, USER)
@@ -75,13 +80,12 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
     if not node.facts.cards:
         yield Note("the model is served once the cards are fitted")
         return
-    yield node.payload("llm")
-    token = node.render("vllm/vllm.env.j2", token=settings.hf_token)
-    yield File(models.SECRETS, token, mode=0o600, secret=True)
+    proxies = node.settings["provision"].proxy_variables
+    secrets = node.render("vllm/vllm.env.j2", token=settings.hf_token, proxies=proxies)
+    yield File(models.SECRETS, secrets, mode=0o600, secret=True)
     yield from (Membership(f"{user} in {USER}") for user in settings.socket_users)
     if _is_proxied(node, settings):
         yield from proxy.preparations(node, settings)
-    installed = [item for item in environment if isinstance(item, PythonEnvironment)]
     yield from _serving(node, settings, library.version, installed)
 
 
@@ -157,10 +161,18 @@ def _switch(
         services.append(RestartingService(proxy.UNIT, restart_on=proxy_files))
     digests = {file.name: digest(file.content) for file in files}
     watched = [service.name for service in services]
-    yield Fallback(_FALLBACK, digests, watched)
+    yield Fallback("of the serving config", digests, watched)
     yield from (*files, *services)
     waiting = parse_duration(settings.start_timeout) * len(servers)
-    argv = [*PROGRAM, "prove", "--fallback", _FALLBACK, "--seconds", str(waiting), *watched]
+    argv = [
+        *PROGRAM,
+        "prove",
+        "--fallback",
+        str(fallback.PATH),
+        "--seconds",
+        str(waiting),
+        *watched,
+    ]
     yield Command(_PROOF, argv, [*installed, *files, *services], timeout=2 * waiting + 600)
 
 

@@ -12,14 +12,13 @@ STANDINS = CHECKOUT / "tests/standins"
 VLLM = "/opt/provision/envs/vllm/bin/vllm"
 _HUB_PORT = 9000
 _MODELS = {**ON_THE_HUB, "org/gated": LLAMA_8B, "org/broken": LLAMA_8B}
-# The unit's PATH has the real nvidia-smi's folder, and not the shared stand-in's.
-_UUIDS = "#!/bin/sh\ncut -d' ' -f2 /etc/standin-gpus\n"
 
 
 def prepare(node, scratch, cards):
     gpus.install_driver(node, scratch)
     gpus.fit(node, *["none"] * cards)
-    node.put("/usr/bin/nvidia-smi", _UUIDS, "755")
+    # The unit's PATH has only the real one's folder.
+    node.sh("ln -sf /usr/local/bin/nvidia-smi /usr/bin")
     node.put("/srv/hub.py", (STANDINS / "hub.py").read_bytes())
     script = "".join(
         f"mkdir -p /srv/hub/{name}; cd /srv/hub/{name}; echo '{json.dumps(config)}' > config.json; "

@@ -120,3 +120,13 @@ def test_vllm_s_benchmark_is_held_to_the_targets(node):
     assert speed["value"] > speed["at_least"] == 0.01
     missed = node.run("bench", "llm", **PROXIED, vllm_target_tokens_per_second=10**6).expect(1)
     assert "misses the target" in " ".join(missed.text.split())
+
+
+def test_a_release_that_does_not_come_up_is_rolled_back(node, version):
+    """The real engine of the other release, which can't start without a card."""
+    if version != "0.36.0":
+        pytest.skip("driver 560 runs no other release")
+    node.sh("sed -i s/none/busy/ /etc/standin-gpus")
+    ran = apply(node, **PROXIED, vllm_version="0.19.1").expect(1)
+    assert "the previous config is serving again" in " ".join(ran.text.split())
+    assert version in node.sh("readlink /opt/provision/envs/vllm")

@@ -2,6 +2,8 @@
 
 import http.client
 import json
+import shutil
+import ssl
 
 import pytest
 
@@ -111,6 +113,34 @@ def test_a_proxy_that_cannot_start_is_rolled_back(node):
     assert "the previous config is serving again" in error
     assert status_of(node, "/v1/completions", KEY) == 200
     assert main_process(node) == serving_since
+
+
+@pytest.mark.heavy
+def test_the_proxy_speaks_https_beside_the_user_s_own_nginx(node):
+    node.sh(
+        "systemctl start nginx; cd /etc; openssl req -x509 -newkey ed25519 -nodes -subj /CN=node "
+        f"-addext subjectAltName=IP:{node.address} -keyout llm.key -out llm.pem"
+    )
+    theirs = main_process(node, "nginx")
+    tls = {"vllm_tls_certificate": "/etc/llm.pem", "vllm_tls_key_file": "/etc/llm.key"}
+    assert serve(node, **GATED, vllm_address=node.address, vllm_api_key=KEY, **tls).error is None
+    trust = ssl.create_default_context(cadata=node.sh("cat /etc/llm.pem"))
+    connection = http.client.HTTPSConnection(node.address, 8000, timeout=30, context=trust)
+    connection.request("GET", "/v1/models", headers={"Authorization": f"Bearer {KEY}"})
+    assert connection.getresponse().status == 200
+    node.sh("python3 /opt/provision/llm try-proxy /etc/provision/provision-llm-proxy.conf")
+    assert main_process(node, "nginx") == theirs != "0"
+
+
+@pytest.mark.heavy
+def test_a_start_and_a_re_run_do_without_the_hub(node):
+    assert serve(node, **TWO).error is None
+    node.sh("systemctl stop hub; systemctl stop 'provision-vllm*'; rm -r /srv/hub/org/gated")
+    shutil.rmtree(node.home / "cache")
+    node.sh("systemctl start multi-user.target")
+    node.sh("python3 /opt/provision/llm prove --seconds 120 provision-vllm provision-vllm-small")
+    report = serve(node, **TWO)
+    assert (report.error, report.changes) == (None, [])
 
 
 @pytest.mark.heavy

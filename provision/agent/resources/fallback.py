@@ -9,6 +9,7 @@ from provision.agent import disk, systemd
 from provision.agent.resources.file import File
 from provision.agent.resources.resource import Resource, State
 
+PATH = disk.STATE / "vllm-fallback.json"
 _VERSION = 1
 
 
@@ -18,9 +19,9 @@ def digest(content: str) -> str:
 
 @dataclass(frozen=True)
 class Fallback(Resource):
-    """A copy, in the file `name`, of the files that are about to change, and which `units` run.
+    """A copy of the files and links that are about to change, and which `units` run.
 
-    `files` has the digest that each is to have. Whatever proves the new ones removes the copy,
+    `files` has each one's next digest, or target. Whatever proves the new ones removes the copy,
     or puts it back. Until then the oldest copy stays, so that a broken-off run loses nothing.
     """
 
@@ -29,8 +30,13 @@ class Fallback(Resource):
 
     kind = "fallback"
 
+    @property
+    def reverts(self) -> bool:
+        """One without units is an early part of the copy, and is withdrawn within the run."""
+        return bool(self.units)
+
     def expected(self) -> State:
-        return {"the present config": "kept until the new one answers"}
+        return {"kept": "until the new one answers"}
 
     def probe(self) -> State:
         return {} if self._unkept(self._stored()) else self.expected()
@@ -41,7 +47,7 @@ class Fallback(Resource):
         stored["running"] = {unit: systemd.is_active(unit) for unit in self.units} | stored[
             "running"
         ]
-        disk.write(Path(self.name), json.dumps(stored), 0o600)
+        disk.write(PATH, json.dumps(stored), 0o600)
 
     @classmethod
     def snapshot(cls, name: str) -> Any:
@@ -49,15 +55,21 @@ class Fallback(Resource):
 
     @classmethod
     def restore(cls, name: str, before: Any) -> None:
-        Path(name).unlink(missing_ok=True)
+        PATH.unlink(missing_ok=True)
 
     def _stored(self) -> dict[str, Any]:
-        text = disk.read(self.name)
+        text = disk.read(PATH)
         return json.loads(text) if text else {"version": _VERSION, "files": {}, "running": {}}
 
     def _unkept(self, stored: Mapping[str, Any]) -> list[str]:
         return [
             path
             for path, wanted in self.files.items()
-            if path not in stored["files"] and digest(disk.read(path) or "") != wanted
+            if path not in stored["files"] and _differs(Path(path), wanted)
         ]
+
+
+def _differs(path: Path, wanted: str) -> bool:
+    if path.is_dir():
+        return path.is_symlink() and str(path.readlink()) != wanted
+    return digest(disk.read(path) or "") != wanted

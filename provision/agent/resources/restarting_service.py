@@ -1,8 +1,9 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from provision.agent import systemd
+from provision.agent.process import StepError
 from provision.agent.resources.resource import TRIGGERS, Resource, State
 from provision.agent.resources.service import Service
 
@@ -29,14 +30,21 @@ class RestartingService(Resource):
         return Service(self.name).probe() | ({"state": "running"} if self.settlement() else {})
 
     def fix(self) -> None:
-        Service(self.name).fix()
+        self._attempt(Service(self.name).fix)
 
     def settlement(self) -> str | None:
         state = systemd.show(self.name).get("ActiveState")
         return None if state in ("inactive", "failed", None) else "restart"
 
     def settle(self) -> None:
-        Service(self.name).settle()
+        self._attempt(Service(self.name).settle)
+
+    def _attempt(self, start: Callable[[], None]) -> None:
+        try:
+            start()
+        except StepError:
+            if not self.settlement():
+                raise
 
     @classmethod
     def snapshot(cls, name: str) -> Any:

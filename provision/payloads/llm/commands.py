@@ -2,7 +2,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import benchmark, download, prove, proxy, supervise
+from . import benchmark, cards, download, prove, proxy, supervise
 from .client import Failure
 
 
@@ -37,6 +37,9 @@ def main() -> str | None:
     command = add("try-proxy", help="Ask the proxy with and without its key.")
     command.add_argument("config", type=Path)
     command.set_defaults(run=proxy.try_proxy)
+
+    command = add("try-cards", help="Run a kernel on each card. Needs vllm-python.")
+    command.set_defaults(run=cards.try_cards)
 
     command = add("benchmark", help="Run vLLM's benchmark on a unit. Needs vllm-python.")
     command.add_argument("unit")

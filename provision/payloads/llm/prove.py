@@ -85,7 +85,9 @@ def _last_words(unit: str) -> str:
 def _roll_back(kept: dict[str, Any], seconds: int) -> str:
     """A unit whose files didn't change is left alone."""
     changed = {Path(path).stem for path in kept["files"]}
-    ours = [unit for unit in kept["running"] if unit in changed]
+    # A link is their environment, which they all share.
+    everyone = any("link" in before for before in kept["files"].values())
+    ours = [unit for unit in kept["running"] if everyone or unit in changed]
     for unit in ours:
         new = kept["files"].get(f"/etc/systemd/system/{unit}.service") == {}
         systemd.read("systemctl", *(("disable", "--now") if new else ("stop",)), "--", unit)
@@ -105,14 +107,17 @@ def _roll_back(kept: dict[str, Any], seconds: int) -> str:
 
 
 def _restore(path: Path, before: dict[str, Any]) -> None:
-    if "content" not in before:
+    if not before:
         return path.unlink(missing_ok=True)
     draft = path.with_name(f".{path.name}.provision~")
-    draft.touch(0o600)
-    with draft.open("w", errors="surrogateescape") as file:
-        file.write(before["content"])
-        file.flush()
-        os.fsync(file.fileno())
-    draft.chmod(before["mode"])
+    draft.unlink(missing_ok=True)
+    if "link" in before:
+        draft.symlink_to(before["link"])
+    else:
+        draft.touch(before["mode"])
+        with draft.open("w", errors="surrogateescape") as file:
+            file.write(before["content"])
+            file.flush()
+            os.fsync(file.fileno())
     draft.replace(path)
     return None
