@@ -8,6 +8,9 @@ from provision.api.node import Node
 from provision.api.site import Peer, Site
 from provision.errors import BadInput, did_you_mean
 
+HOST_FILE = "/etc/provision/hostfile"
+CHECKED_LAST = "it is checked once this run has applied its peers"
+
 
 @dataclass(frozen=True)
 class Member:
@@ -18,6 +21,8 @@ class Member:
     # Its nvidia_expected_gpus, which may be unset.
     gpus: int | None
     mtu: int | None = None
+    # The inventory's.
+    login_address: str = ""
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class Cluster:
     members: tuple[Member, ...]
     # This node's place among them.
     rank: int
+    # Whether the same apply is also at work on a peer.
+    peers_in_run: bool = False
 
     @property
     def own(self) -> Member:
@@ -52,6 +59,10 @@ def load_cluster(site: Site) -> Cluster | None:
             f"{did_you_mean(group, site.groups)} Set it among the group's own variables."
         )
     members = tuple(_member(peer, site) for peer in site.members(group))
+    if len({":" in member.address for member in members}) > 1:
+        raise BadInput(
+            f"{group} mixes IPv4 and IPv6. Give each member a cluster_address of one kind."
+        )
     address, uses = Counter(member.address for member in members).most_common(1)[0]
     if uses > 1:
         names = " and ".join(member.name for member in members if member.address == address)
@@ -85,10 +96,10 @@ def gloo_variables(node: Node) -> dict[str, str]:
 
 def _member(peer: Peer, site: Site) -> Member:
     theirs, ours = peer.settings["cluster"], site.settings["cluster"]
-    for name in ("group", "fabric"):
+    for name in ("group", "fabric", "mtu"):
         if getattr(theirs, name) != getattr(ours, name):
             raise BadInput(
-                f"cluster_{name} is {getattr(ours, name)} here, and "
+                f"cluster_{name} is {getattr(ours, name) or 'unset'} here, and "
                 f"{getattr(theirs, name) or 'unset'} for {peer.name}, which is also in "
                 f"{ours.group}. Set it among the group's own variables."
             )
@@ -102,4 +113,4 @@ def _member(peer: Peer, site: Site) -> Member:
             f'"{peer.address}".'
         )
     gpus = peer.settings["nvidia"].expected_gpus
-    return Member(peer.name, str(address), theirs.interface, gpus, theirs.mtu)
+    return Member(peer.name, str(address), theirs.interface, gpus, theirs.mtu, peer.address)

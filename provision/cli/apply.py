@@ -18,14 +18,26 @@ def apply(
     allow: options.Allow = None,
     no_reboot: Annotated[bool, typer.Option("--no-reboot", help="Leave a reboot owed.")] = False,
     detach: options.Detach = False,
+    serial: Annotated[
+        str | None,
+        typer.Option(metavar="N", help="A canary, then N hosts at a time. Also 25%, or 2,10,50%."),
+    ] = None,
+    max_failures: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N", help="How many may fail before --serial stops.", show_default="0"
+        ),
+    ] = None,
     verbose: options.Verbose = False,
 ) -> None:
     """Show the plan, ask, run the roles in order, verify, and burn in a new node."""
     from provision.cli.running import running
     from provision.engine.apply import Choices
+    from provision.engine.batches import parse_serial
     from provision.engine.rollout import apply_all
 
     choices = Choices(yes, options.harms(allow), reboot=not no_reboot, detach=detach)
     jobs = common.jobs(hosts, role, skip, upgrade=upgrade)
+    batches = parse_serial(serial, max_failures, len(jobs))
     with running("apply", jobs, common, verbose=verbose) as fleet:
-        apply_all(fleet, choices)
+        apply_all(fleet, choices, batches)

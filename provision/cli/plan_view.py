@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
@@ -27,18 +27,28 @@ def count(number: int, noun: str) -> str:
 
 def plan_lines(host: str, plan: Plan, *, whole: bool) -> Iterator[Text]:
     yield Text(f"{host}: {count(len(plan.changes), 'change')} planned", "bold")
-    for change in sorted(plan.changes, key=lambda change: list(Stage).index(Stage(change.stage))):
+    for change in in_order(plan.changes):
         yield Text.assemble("  ", (f"{change.role}: ", "dim"), printable(headline(change)))
-        for line in _details(change, whole=whole):
+        for line in details(change, whole=whole):
             yield printable(f"      {line}", _DIFF_STYLES.get(line[:1], "dim"))
+    for line in beside(plan):
+        yield Text(f"  {line.plain}", line.style)
+
+
+def in_order(changes: Iterable[Change]) -> list[Change]:
+    return sorted(changes, key=lambda change: list(Stage).index(Stage(change.stage)))
+
+
+def beside(plan: Plan) -> Iterator[Text]:
+    """What a plan holds beside its changes."""
     for remark in plan.remarks:
-        yield printable(f"  {remark.role}: {remark.kind}: {remark.text}", "dim")
+        yield printable(f"{remark.role}: {remark.kind}: {remark.text}", "dim")
     if plan.reboots:
-        yield Text(f"  reboot, once, for: {', '.join(plan.reboots)}", "bold yellow")
+        yield Text(f"reboot, once, for: {', '.join(plan.reboots)}", "bold yellow")
     if plan.burn_in_seconds:
-        yield Text(f"  burn-in for {show_duration(plan.burn_in_seconds)}: the first on this node")
+        yield Text(f"burn-in for {show_duration(plan.burn_in_seconds)}: the first on this node")
     for consent in plan.consents:
-        yield printable(f"  needs consent (--allow {consent.harm}): {consent.what}", "bold yellow")
+        yield printable(f"needs consent (--allow {consent.harm}): {consent.what}", "bold yellow")
 
 
 def headline(change: Change) -> str:
@@ -54,7 +64,7 @@ def headline(change: Change) -> str:
     return f"{'add' if change.is_new else 'change'} {change.subject}"
 
 
-def _details(change: Change, *, whole: bool) -> Iterator[str]:
+def details(change: Change, *, whole: bool) -> Iterator[str]:
     if change.action != "fix":
         return
     if change.note:

@@ -10,8 +10,12 @@ import typer
 from rich.console import Console
 
 from provision.cli import summary
+from provision.cli.fleet_terminal import FleetTerminal
+from provision.cli.grouping import FEW, Roster, ranges
 from provision.cli.options import Common
+from provision.cli.plan_view import printable
 from provision.cli.terminal import Terminal
+from provision.engine import peers
 from provision.engine.fleet import Fleet
 from provision.engine.jobs import Job
 from provision.engine.reports import Report
@@ -28,18 +32,35 @@ def running(
     as_json: bool = False,
 ) -> Iterator[Fleet]:
     hosts = [job.target.name for job in jobs]
-    with Terminal(command, hosts, verbose=verbose, on_stderr=as_json) as terminal:
-        with Fleet(jobs, terminal, accept_new_keys=common.accept_new_keys) as fleet:
+    if len(jobs) > FEW and not verbose:
+        roster = Roster(hosts, {job.target.name: job.target.address for job in jobs})
+        terminal: Terminal = FleetTerminal(command, roster, on_stderr=as_json)
+    else:
+        terminal = Terminal(command, hosts, verbose=verbose, on_stderr=as_json)
+    with terminal:
+        with Fleet(
+            jobs, terminal, accept_new_keys=common.accept_new_keys, forks=common.forks
+        ) as fleet:
             yield fleet
         for report in fleet.reports:
             terminal.log(summary.line(report))
-    conclude(fleet.reports, as_json=as_json, footer=f"Log: {terminal.log_path}")
+    for group, names in peers.out_of_date(fleet):
+        warning = (
+            f"Out of date, and not in this run: {ranges(names)}. "
+            f'"provision apply {group} --role cluster" gives them the same members.'
+        )
+        terminal.log(warning)
+        Console(stderr=as_json, highlight=False).print(printable(warning, "yellow"), soft_wrap=True)
+    footer = f"Log: {terminal.log_path}"
+    conclude(fleet.reports, as_json=as_json, footer=footer, grouped=not verbose)
 
 
-def conclude(reports: Sequence[Report], *, as_json: bool, footer: str = "") -> NoReturn:
+def conclude(
+    reports: Sequence[Report], *, as_json: bool, footer: str = "", grouped: bool = True
+) -> NoReturn:
     if as_json:
         document = msgspec.json.encode({report.host: report for report in reports})
         sys.stdout.buffer.write(msgspec.json.format(document) + b"\n")
     else:
-        summary.show(Console(highlight=False), reports, footer)
+        summary.show(Console(highlight=False), reports, footer, grouped=grouped)
     raise typer.Exit(worst(report.outcome for report in reports))

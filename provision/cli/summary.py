@@ -1,7 +1,7 @@
 """How a run ends: each burn-in's verdict, then a table with a row a host."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.console import Console
@@ -9,6 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from provision.bench.jitter import Jitter
+from provision.cli import fleet_view
+from provision.cli.grouping import FEW, Roster, by_value
 from provision.cli.plan_view import count, printable
 from provision.engine.reports import Report, Result
 from provision.errors import Outcome
@@ -22,28 +24,54 @@ _OUTCOMES = {
 _VERDICTS = {Outcome.WELL: "pass", Outcome.FAILED: "fail", Outcome.NOT_PROVEN: "inconclusive"}
 
 
-def show(console: Console, reports: Sequence[Report], footer: str) -> None:
-    for report in reports:
-        if verdict := report.verdict:
-            text = Text(f"{report.host}: {verdict.headline}", _OUTCOMES[verdict.outcome][1])
-            lines = [printable(f"  {line}") for line in (*verdict.findings, *verdict.details)]
-            console.print(text, *lines, sep="\n", soft_wrap=True)
-        for cpu in report.jitter or ():
-            console.print(Text(f"{report.host}: {_jitter(cpu)}"), soft_wrap=True)
-        for figure in report.figures or ():
-            style = "bold red" if figure.missed else ""
-            console.print(printable(f"{report.host}: {figure}", style), soft_wrap=True)
-    if console.is_terminal:
-        console.print(_table(reports))
+def show(console: Console, reports: Sequence[Report], footer: str, *, grouped: bool = True) -> None:
+    if grouped and len(reports) > FEW:
+        roster = Roster([report.host for report in reports])
+        findings = _findings_of_many(roster, reports)
+        alike = by_value((report.host, line(report, "")) for report in reports).values()
+        by_host = {report.host: report for report in reports}
+        rows = [(roster.label(hosts), by_host[hosts[0]]) for hosts in alike]
     else:
-        console.print(*(Text(line(report)) for report in reports), sep="\n", soft_wrap=True)
+        findings = (text for report in reports for text in _findings(report))
+        rows = [(report.host, report) for report in reports]
+    for text in findings:
+        console.print(text, soft_wrap=True)
+    if console.is_terminal:
+        console.print(_table(rows))
+    else:
+        lines = (Text(line(report, label)) for label, report in rows)
+        console.print(*lines, sep="\n", soft_wrap=True)
     if footer:
         console.print(Text(footer, "dim"), soft_wrap=True)
 
 
-def line(report: Report) -> str:
+def line(report: Report, label: str | None = None) -> str:
     cells = "".join(f"; {name.lower()}: {text}" for name, text in _cells(report).items())
-    return f"{report.host}: {_OUTCOMES[report.outcome][0]}{cells}"
+    return f"{report.host if label is None else label}: {_OUTCOMES[report.outcome][0]}{cells}"
+
+
+def _findings(report: Report) -> Iterator[Text]:
+    if verdict := report.verdict:
+        yield Text(f"{report.host}: {verdict.headline}", _OUTCOMES[verdict.outcome][1])
+        yield from (printable(f"  {line}") for line in (*verdict.findings, *verdict.details))
+    for cpu in report.jitter or ():
+        yield Text(f"{report.host}: {_jitter(cpu)}")
+    for figure in report.figures or ():
+        yield printable(f"{report.host}: {figure}", "bold red" if figure.missed else "")
+
+
+def _findings_of_many(roster: Roster, reports: Sequence[Report]) -> Iterator[Text]:
+    """A pass has its cell in the table, and no more."""
+    verdicts = (
+        (report.host, printable(text, _OUTCOMES[verdict.outcome][1]))
+        for report in reports
+        if (verdict := report.verdict)
+        for text in (*([verdict.headline] if verdict.outcome else []), *verdict.findings)
+    )
+    yield from fleet_view.sections(roster, "burn-in", verdicts)
+    for report in reports:
+        yield from (Text(f"{report.host}: {_jitter(cpu)}") for cpu in report.jitter or ())
+    yield from fleet_view.figures(roster, reports)
 
 
 def _jitter(cpu: Jitter) -> str:
@@ -55,13 +83,13 @@ def _jitter(cpu: Jitter) -> str:
     )
 
 
-def _table(reports: Sequence[Report]) -> Table:
-    rows = [_cells(report) for report in reports]
+def _table(labelled: Sequence[tuple[str, Report]]) -> Table:
+    rows = [_cells(report) for _, report in labelled]
     columns = list(dict.fromkeys(name for row in rows for name in row))
     table = Table("Host", "Result", *columns, box=box.SIMPLE_HEAD)
-    for report, row in zip(reports, rows, strict=True):
+    for (label, report), row in zip(labelled, rows, strict=True):
         cells = (Text(row.get(name, "")) for name in columns)
-        table.add_row(Text(report.host), Text(*_OUTCOMES[report.outcome]), *cells)
+        table.add_row(Text(label), Text(*_OUTCOMES[report.outcome]), *cells)
     return table
 
 

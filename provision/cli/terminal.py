@@ -22,9 +22,9 @@ from provision.engine.reports import Change, Check, Plan, Report, Result
 from provision.errors import BadInput
 from provision.ssh.doors import state_folder
 
-_RESULT_STYLES = {Result.FAILED: "bold red", Result.NOT_PROVEN: "yellow", Result.PASSED: "green"}
+RESULT_STYLES = {Result.FAILED: "bold red", Result.NOT_PROVEN: "yellow", Result.PASSED: "green"}
 # When piped, a long step shows its latest line this often.
-_SIGN_OF_LIFE_SECONDS = 30
+SIGN_OF_LIFE_SECONDS = 30
 
 
 @dataclass
@@ -45,6 +45,7 @@ class Terminal:
         self._verbose = verbose
         self._lists_checks = verbose or command == "verify"
         self._activities: dict[str, _Activity] = {}
+        self._plans: dict[str, Plan] = {}
         self._spinner = Spinner("dots", style="cyan")
         self._live: Live | None = None
         self._speaking = threading.RLock()
@@ -89,13 +90,17 @@ class Terminal:
     def output(self, host: str, line: str) -> None:
         activity = self._activities.get(host) or _Activity("")
         first, activity.line = not activity.line, line
-        overdue = time.monotonic() - activity.last_shown > _SIGN_OF_LIFE_SECONDS
+        overdue = time.monotonic() - activity.last_shown > SIGN_OF_LIFE_SECONDS
         shown = self._verbose or (not self._console.is_terminal and (first or overdue))
         if shown:
             activity.last_shown = time.monotonic()
         self._say([printable(f"{host}: {activity.step}: {line}", "dim")], shown=shown)
 
     def planned(self, host: str, plan: Plan) -> None:
+        # A host that has waited for its turn is planned again.
+        if self._plans.get(host) == plan:
+            return
+        self._plans[host] = plan
         for line in plan_lines(host, plan, whole=True):
             self.log(line.plain)
         self._print(self._console, plan_lines(host, plan, whole=self._verbose))
@@ -104,20 +109,20 @@ class Terminal:
         self._say([printable(f"{host}: {change.role}: done: {headline(change)}")])
 
     def checked(self, host: str, check: Check) -> None:
-        result = (check.result.value, _RESULT_STYLES.get(check.result, "dim"))
-        reason = printable(f": {check.message}" if check.message else "")
-        line = Text.assemble(f"{host}: {check.role}: {check.name}: ", result, reason)
+        line = Text.assemble(f"{host}: ", check_line(check))
         self._say([line], shown=self._lists_checks or bool(check.outcome))
 
     def finished(self, report: Report) -> None:
         self._activities.pop(report.host, None)
         if report.error:
             self.log(f"{report.host}: {report.error}")
-            console = self._console if self._live else self._errors
-            self._print(console, [printable(f"{report.host}: {report.error}", "red")])
+            self._complain(f"{report.host}: {report.error}")
 
     def log(self, text: str) -> None:
         self._log.write(f"{time.strftime('%F %T')} {text}\n")
+
+    def _complain(self, text: str) -> None:
+        self._print(self._console if self._live else self._errors, [printable(text, "red")])
 
     def _say(self, lines: Sequence[Text], *, shown: bool = True) -> None:
         for line in lines:
@@ -166,14 +171,22 @@ class Terminal:
         table.add_column(no_wrap=True, overflow="ellipsis", ratio=1)
         for host in self._hosts:
             if activity := self._activities.get(host):
-                minutes, seconds = divmod(int(time.monotonic() - activity.since), 60)
-                clock = f" {minutes}:{seconds:02} "
-                table.add_row(
-                    self._spinner, Text.assemble((host, "bold"), (clock, "cyan"), activity.step)
-                )
+                taken = (f" {clock(activity.since)} ", "cyan")
+                table.add_row(self._spinner, Text.assemble((host, "bold"), taken, activity.step))
                 if activity.line:
                     table.add_row("", printable(activity.line, "dim"))
         return table
+
+
+def check_line(check: Check) -> Text:
+    result = (check.result.value, RESULT_STYLES.get(check.result, "dim"))
+    reason = printable(f": {check.message}" if check.message else "")
+    return Text.assemble(f"{check.role}: {check.name}: ", result, reason)
+
+
+def clock(since: float) -> str:
+    minutes, seconds = divmod(int(time.monotonic() - since), 60)
+    return f"{minutes}:{seconds:02}"
 
 
 def _new_log(command: str) -> Path:

@@ -2,7 +2,7 @@
 
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
 
 from provision.engine.jobs import Job
@@ -15,16 +15,26 @@ _INTERRUPTED = (
     "interrupted. The node finishes the step in hand, and undoes any access change that wasn't "
     "confirmed yet. Run it again to carry on."
 )
+_INTERRUPTED_IN_LINE = "interrupted before its turn. Run it again to carry on."
 
 
 class Fleet:
-    def __init__(self, jobs: Sequence[Job], observer: Observer, *, accept_new_keys: bool) -> None:
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        observer: Observer,
+        *,
+        accept_new_keys: bool,
+        forks: int | None = None,
+    ) -> None:
         self.observer = observer
         self._interrupted = threading.Event()
         self.sessions = [
             Session(job, observer, self._interrupted, accept_new_key=accept_new_keys)
             for job in jobs
         ]
+        self.forks = forks or len(jobs)
+        self._turns = threading.Semaphore(self.forks)
 
     def __enter__(self) -> "Fleet":
         return self
@@ -44,20 +54,44 @@ class Fleet:
         """The hosts that nothing has stopped."""
         return [session for session in self.sessions if session.report.error is None]
 
-    def each(self, work: Callable[[Session], None]) -> None:
-        """An error stops only its own host. Ctrl-C stops them all."""
-        done = {session: threading.Event() for session in self.going}
-        for session, event in done.items():
-            threading.Thread(target=self._run, args=[work, session, event], daemon=True).start()
+    @property
+    def crowded(self) -> bool:
+        """Whether hosts take turns. Then no connection outlasts the work that opened it."""
+        return len(self.sessions) > self.forks
+
+    @property
+    def interrupted(self) -> bool:
+        return self._interrupted.is_set()
+
+    def each(self, work: Callable[[Session], None], among: Iterable[Session] | None = None) -> None:
+        """An error stops only its own host. Ctrl-C stops them all, in any later work too."""
+        chosen = self.sessions if among is None else among
+        sessions = [session for session in chosen if session.report.error is None]
+        done: dict[Session, threading.Event] = {}
         try:
+            for session in () if self.interrupted else sessions:
+                self._turns.acquire()
+                event = done[session] = threading.Event()
+                threading.Thread(target=self._run, args=[work, session, event], daemon=True).start()
             for event in done.values():
                 event.wait()
         except KeyboardInterrupt:
             self._interrupted.set()
-            for session, event in done.items():
-                # Following a burn-in ends by itself, and says that the burn-in goes on.
-                if not event.wait(_WIND_DOWN_SECONDS if session.report.burn_in else 0):
-                    self.stop(session, ProvisionError(_INTERRUPTED))
+        for session in sessions:
+            if session not in done:
+                self.stop(session, ProvisionError(_INTERRUPTED_IN_LINE))
+            # Following a burn-in ends by itself, and says that the burn-in goes on.
+            elif not done[session].wait(_WIND_DOWN_SECONDS if session.report.burn_in else 0):
+                self.stop(session, ProvisionError(_INTERRUPTED))
+
+    def rest(self, session: Session, seconds: float) -> bool:
+        """Wait, within `each`, without keeping another host waiting. False after Ctrl-C."""
+        if self.crowded:
+            session.close()
+        self._turns.release()
+        self._interrupted.wait(seconds)
+        self._turns.acquire()
+        return not self.interrupted
 
     def stop(self, session: Session, error: ProvisionError) -> None:
         if session.report.error is None:
@@ -82,4 +116,7 @@ class Fleet:
                 session, ProvisionError(f"a fault in provision: {error!r}. The log has more.")
             )
         finally:
+            if self.crowded:
+                session.close()
             done.set()
+            self._turns.release()

@@ -1,30 +1,94 @@
-"""Applying to many hosts: one question for them all."""
+"""Applying to many hosts: one question for them all, then all at once or batch by batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from provision.engine import peers
 from provision.engine.apply import Application, Choices
+from provision.engine.batches import Serial
 from provision.engine.fleet import Fleet
+from provision.engine.following import follow_burn_ins
 from provision.engine.reports import Plan
-from provision.errors import BadInput
+from provision.engine.session import Session
+from provision.errors import BadInput, Outcome, ProvisionError
+
+Work = Callable[[Session], None]
 
 
-def apply_all(fleet: Fleet, choices: Choices) -> None:
-    if choices.yes:
-        fleet.each(lambda session: Application(session, choices).run_unasked())
-        return
+class NotStarted(ProvisionError):
+    outcome = Outcome.NOT_PROVEN
+
+
+def apply_all(fleet: Fleet, choices: Choices, serial: Serial | None = None) -> None:
+    together = peers.expect_one_another(fleet)
+    # A burn-in takes a day, so it is followed last wherever something would wait for it.
+    follow_last = not choices.detach and (fleet.crowded or together or serial is not None)
+    choices = replace(choices, detach=choices.detach or follow_last)
     applications = {session: Application(session, choices) for session in fleet.sessions}
-    fleet.each(lambda session: applications[session].prepare())
-    try:
-        _ask_once(fleet, [applications[session].plan for session in fleet.going])
-    except BadInput as refusal:
-        for session in fleet.going:
-            fleet.stop(session, refusal)
-    fleet.each(lambda session: applications[session].carry_out())
+
+    def change(session: Session) -> None:
+        application = applications[session]
+        if choices.yes:
+            application.run_unasked()
+        else:
+            if fleet.crowded or serial:
+                _prepare_again(application)
+            application.carry_out()
+        peers.note_applied(session)
+
+    if not choices.yes:
+        fleet.each(lambda session: applications[session].prepare())
+        try:
+            _ask_once(fleet, [applications[session].plan for session in fleet.going])
+        except BadInput as refusal:
+            for session in fleet.going:
+                fleet.stop(session, refusal)
+    if serial:
+        _roll(fleet, change, serial)
+    else:
+        fleet.each(change)
+    peers.prove_fabric(fleet)
+    if follow_last:
+        follow_burn_ins(fleet)
 
 
 def _ask_once(fleet: Fleet, plans: Sequence[Plan]) -> None:
     if not fleet.observer.interactive:
         raise BadInput("there is no terminal to ask on. Pass --yes to apply the plan.")
     busy = sum(plan.drifted or bool(plan.burn_in_seconds) for plan in plans)
-    if busy and not fleet.observer.confirm(f"Apply this to {busy} host{'s' * (busy > 1)}?"):
+    question = f"Apply this to {busy} host{'s' * (busy > 1)}?"
+    if busy and not fleet.interrupted and not fleet.observer.confirm(question):
         raise BadInput("declined. Nothing was changed.")
+
+
+def _prepare_again(application: Application) -> None:
+    """It has waited for its turn, perhaps without its lock, and may have changed meanwhile."""
+    agreed = _subjects(application.plan)
+    application.prepare()
+    if more := _subjects(application.plan) - agreed:
+        raise BadInput(
+            f"since the question, its plan has gained {', '.join(sorted(more))}. "
+            "Nothing was changed. Run it again."
+        )
+
+
+def _subjects(plan: Plan) -> set[str]:
+    reboot = ["a reboot"] if plan.reboots else []
+    return {*(change.subject for change in plan.changes), *reboot}
+
+
+def _roll(fleet: Fleet, change: Work, serial: Serial) -> None:
+    failed: list[str] = []
+    why_not = None
+    for number, batch in enumerate(serial.batches(fleet.going)):
+        if why_not and not fleet.interrupted:
+            for session in batch:
+                fleet.stop(session, NotStarted(f"not started, since {why_not}. It is untouched."))
+            continue
+        fleet.each(change, batch)
+        bad = (Outcome.FAILED, Outcome.BAD_INPUT)
+        failed += [session.name for session in batch if session.report.outcome in bad]
+        if failed and number == 0:
+            why_not = f"the canary {', '.join(failed)} failed"
+        elif len(failed) > serial.budget:
+            why_not = f"{len(failed)} failed, and --max-failures allows {serial.budget}"

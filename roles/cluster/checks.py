@@ -1,1 +1,126 @@
+import json
+import re
+from collections import defaultdict
 
+import pytest
+from testinfra.host import Host
+
+from provision.api import Node, expect, not_applicable, not_proven, output, parse_duration
+from provision.api.cluster import CHECKED_LAST, Cluster
+from provision.api.firewall import by_family
+
+from . import fabric, rdma
+from .role import PROBE, RENTED, named
+from .settings import Settings
+
+_UNPROVEN = {
+    "silent": "no answer over the fabric from {names}, which may be off, unplugged or not applied",
+    "wary": 'the firewall of {names} doesn\'t trust this node yet. Run "provision apply {group}"',
+}
+_FAULTS = {
+    "astray": "packets for {names} don't leave by {interface} from {address}. Check the prefix of "
+    "cluster_address",
+    "narrow": "small packets reach {names}, but not those of {mtu} bytes. Allow that MTU on the "
+    "switch and the peer, or lower cluster_mtu",
+}
+
+
+@pytest.fixture
+def cluster(node: Node, settings: Settings) -> Cluster:
+    if settings.group is None:
+        not_applicable("cluster_group isn't set")
+    if node.facts.rented_container:
+        not_applicable(RENTED)
+    found: Cluster = node.inputs["cluster"]
+    return found
+
+
+def test_interface_has_its_address_and_mtu(
+    host: Host, node: Node, settings: Settings, cluster: Cluster
+) -> None:
+    name = cluster.own.interface
+    held = fabric.addresses_by_interface(node).get(name, [])
+    expect(f"the first address of {name}", str(held[0].ip) if held else "", cluster.own.address)
+    if settings.mtu:
+        expect(f"the MTU of {name}", _sysfs(host, name, "mtu"), str(settings.mtu))
+
+
+def test_links_are_up_at_their_rate(host: Host, settings: Settings, cluster: Cluster) -> None:
+    name = cluster.own.interface
+    if settings.fabric != "ethernet":
+        faults = rdma.faults(host.run(rdma.LIST_PORTS).stdout, settings)
+        assert not faults, "; ".join(faults)
+        # Through the library that NCCL loads, which needs a provider for the card.
+        output(host, "ibv_devinfo")
+    elif _sysfs(host, name, "carrier") != "1":
+        not_proven(f"{name} has no link: its cable is out, or the other end isn't up yet")
+    elif settings.gigabits:
+        megabits = int(_sysfs(host, name, "speed") or -1)
+        if megabits < 0:
+            not_proven(
+                f'{name} tells no speed. "provision bench {cluster.group} fabric" measures it'
+            )
+        assert megabits >= settings.gigabits * 1000, (
+            f"{name} runs at {megabits / 1000:g} Gb/s, not {settings.gigabits:g}. Check its cable."
+        )
+
+
+def test_members_are_known_by_name(host: Host, cluster: Cluster) -> None:
+    names = [member.name for member in named(cluster)]
+    lookups = (
+        "for name in" + " %s" * len(names) + '; do getent ahosts "$name" | sed "s/^/$name /"; done'
+    )
+    known = {tuple(line.split()[:2]) for line in output(host, lookups, *names).splitlines()}
+    unknown = [m.name for m in named(cluster) if (m.name, m.address) not in known]
+    assert not unknown, f"the name doesn't give the fabric address of {', '.join(unknown)}"
+
+
+def test_gloo_is_bound_to_the_fabric(host: Host, cluster: Cluster) -> None:
+    told = host.run("su --login --command 'printenv GLOO_SOCKET_IFNAME' --shell /bin/sh nobody")
+    expect("a login's GLOO_SOCKET_IFNAME", told.stdout.split()[-1:], [cluster.own.interface])
+
+
+def test_firewall_trusts_the_peers_alone(host: Host, node: Node, cluster: Cluster) -> None:
+    if node.facts.firewall_ports is None:
+        not_applicable("the hardening role's firewall isn't loaded")
+    table = output(host, "nft --stateless list table inet provision")
+    trusted = re.findall(r'iifname "(\S+)" ip6? saddr \{? ?(.*?) ?\}? ct .* "cluster ', table)
+    sources = [source for _, listed in trusted for source in listed.split(", ")]
+    wanted = by_family(peer.address for peer in cluster.peers)
+    assert by_family(sources) == wanted, f"it trusts {', '.join(sources) or 'nobody'}"
+    assert all(interface == cluster.own.interface for interface, _ in trusted), (
+        "on another interface"
+    )
+
+
+def test_peers_answer_with_full_size_packets(
+    host: Host, settings: Settings, cluster: Cluster
+) -> None:
+    if not cluster.peers:
+        not_applicable("it is the only member")
+    own, seconds = cluster.own, 0 if cluster.peers_in_run else parse_duration(settings.peer_timeout)
+    arguments = [own.interface, own.address, str(seconds), *(p.address for p in cluster.peers)]
+    command = f"python3 /opt/provision/{PROBE}" + " %s" * len(arguments)
+    found = json.loads(output(host, command, *arguments))
+    names = defaultdict(list)
+    for peer in cluster.peers:
+        names[found["peers"][peer.address]].append(peer.name)
+    values = {**vars(own), "group": cluster.group, "mtu": found["mtu"]}
+    faults, unproven = (
+        [
+            texts[state].format(names=", ".join(names[state]), **values)
+            for state in texts
+            if names[state]
+        ]
+        for texts in (_FAULTS, _UNPROVEN)
+    )
+    if cluster.peers_in_run and (faults or unproven):
+        not_applicable(CHECKED_LAST)
+    assert not faults, "; ".join(faults + unproven)
+    if unproven:
+        not_proven("; ".join(unproven))
+
+
+def _sysfs(host: Host, interface: str, name: str) -> str:
+    """Empty where the driver won't say, as for a link that is down."""
+    return str(host.run("cat %s", f"/sys/class/net/{interface}/{name}").stdout.strip())

@@ -1,23 +1,80 @@
 """For the members of a group: names, the fabric, trust among peers, and a host file."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
-from provision.api import Item, Node, Site
-from provision.api.cluster import Cluster, load_cluster
+from provision.agent.resources.text_block import TextBlock
+from provision.api import File, Item, Node, NotApplicable, Note, Packages, Site
+from provision.api.cluster import HOST_FILE, Cluster, Member, gloo_variables, load_cluster
 from provision.api.firewall import Opening, admit
 
+from . import fabric
 from .settings import Settings
 
-__all__ = ["Settings", "load", "resources"]
+__all__ = ["Settings", "load", "readings", "resources"]
+
+RENTED = "a rented container's network is its provider's"
+PROBE = "fabric_probe.py"
+_CLOUD_HOSTS = "cluster_cloud_hosts"
+_HOST_NAME = re.compile(r"(?!localhost$)(?![\d.]+$)[A-Za-z0-9][A-Za-z0-9_.-]*")
 
 
 def load(site: Site, settings: Settings) -> Cluster | None:
     return load_cluster(site)
 
 
+def readings(settings: Settings) -> dict[str, Sequence[str]]:
+    if settings.group is None:
+        return {}
+    return {
+        fabric.INTERFACES: ["ip", "-json", "address"],
+        _CLOUD_HOSTS: ["grep", "-om1", r"/etc/cloud/templates/hosts\.\w*\.tmpl", "/etc/hosts"],
+    }
+
+
 def resources(node: Node, settings: Settings) -> Iterator[Item]:
     if settings.group is None:
         return
+    if node.facts.rented_container:
+        yield NotApplicable("the cluster", RENTED)
+        return
     cluster: Cluster = node.inputs["cluster"]
+    yield from fabric.resources(node, settings, cluster)
+    # NCCL and Gloo listen on any port.
     if sources := [peer.address for peer in cluster.peers]:
         yield from admit(node, "cluster", [Opening(sources=sources, interface=settings.interface)])
+    yield Packages("fabric tools", ["iperf3", "iputils-ping"])
+    yield node.payload(PROBE)
+
+    names = [f"{member.address} {member.name}" for member in named(cluster)]
+    yield TextBlock("/etc/hosts", names)
+    # Where /etc/hosts names this file, cloud-init writes it anew from there at each boot.
+    if template := node.reading(_CLOUD_HOSTS).strip():
+        yield TextBlock(template, names, create=False)
+    # PAM reads it for every login, such as DeepSpeed's, which starts no login shell.
+    variables = gloo_variables(node)
+    yield TextBlock("/etc/environment", [f"{name}={value}" for name, value in variables.items()])
+    yield from _launchers(node, cluster)
+
+
+def named(cluster: Cluster) -> list[Member]:
+    """Those whose name in the inventory can be a host name."""
+    return [member for member in cluster.members if _HOST_NAME.fullmatch(member.name)]
+
+
+def _launchers(node: Node, cluster: Cluster) -> Iterator[Item]:
+    yield node.template(
+        "cluster/torchrun.sh.j2",
+        "/usr/local/bin/cluster-torchrun",
+        mode=0o755,
+        cluster=cluster,
+        processes=len(node.facts.cards) or 1,
+        variables=gloo_variables(node),
+    )
+    if uncounted := [member.name for member in cluster.members if member.gpus is None]:
+        yield Note(f"there is no {HOST_FILE} until {', '.join(uncounted)} has nvidia_expected_gpus")
+        return
+    names = {member: member.name for member in named(cluster)}
+    # No comment in it: not every launcher skips them.
+    slots = [f"{names.get(m, m.address)} slots={m.gpus or 1}\n" for m in cluster.members]
+    yield File(HOST_FILE, "".join(slots))

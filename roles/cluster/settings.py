@@ -1,7 +1,7 @@
 import ipaddress
 from typing import Annotated, Literal
 
-from provision.api import RoleSettings, doc
+from provision.api import RoleSettings, checked, doc, parse_duration
 from provision.api.firewall import INTERFACE
 
 RdmaDevice = Annotated[str, doc("", pattern=r"^\w+(:\d+)?$", hint="such as mlx5_0 or mlx5_0:1")]
@@ -49,8 +49,10 @@ class Settings(RoleSettings, frozen=True):
         Annotated[int, doc("For RoCE, the class that the switches keep lossless.", ge=0, le=255)]
         | None
     ) = None
+    peer_timeout: Annotated[str, doc("How long a check waits for a peer to answer.")] = "20s"
 
     def __post_init__(self) -> None:
+        checked("cluster_peer_timeout", parse_duration, self.peer_timeout)
         if self.group and not self.interface:
             raise ValueError(
                 'cluster_interface: cluster_group needs it. "ip -brief address" on the node lists '

@@ -1,0 +1,63 @@
+"""Saying once what many hosts have in common."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+# Up to this many hosts, each has its own lines.
+FEW = 4
+Key = TypeVar("Key", bound=Hashable)
+
+
+def by_value(pairs: Iterable[tuple[str, Key]]) -> dict[Key, list[str]]:
+    """The hosts that have each value, in the order in which the values first come."""
+    hosts: dict[Key, dict[str, None]] = defaultdict(dict)
+    for host, value in pairs:
+        hosts[value][host] = None
+    return {value: list(names) for value, names in hosts.items()}
+
+
+class Roster:
+    """The hosts of a run, in its order."""
+
+    def __init__(self, names: Sequence[str], addresses: Mapping[str, str] | None = None) -> None:
+        self.names = names
+        self._addresses = addresses or {}
+
+    def label(self, hosts: Collection[str]) -> str:
+        """As in "node1..node7, node9 (8 hosts)", or "all but node8 (99 hosts)"."""
+        chosen = set(hosts)
+        if len(chosen) == len(self.names) > 1:
+            return f"all {len(chosen)} hosts"
+        text = ranges([name for name in self.names if name in chosen])
+        if len(chosen) <= FEW:
+            return text
+        others = f"all but {ranges([name for name in self.names if name not in chosen])}"
+        return f"{min(text, others, key=len)} ({len(chosen)} hosts)"
+
+    def general(self, host: str, text: str) -> str:
+        """Without the host's own name and address, which would make each host's text differ."""
+        for own, word in ((host, "HOST"), (self._addresses.get(host, host), "ADDRESS")):
+            text = re.sub(rf"(?<![\w./-]){re.escape(own)}(?![\w/-]|\.\w)", word, text)
+        return text
+
+    def alike(self, texts: Iterable[tuple[str, str]]) -> list[tuple[list[str], str]]:
+        """Each text with the hosts that have it. One that no other host has stays as it is."""
+        originals = {(host, self.general(host, text)): text for host, text in texts}
+        found = []
+        for general, hosts in by_value(originals).items():
+            theirs = {originals[host, general] for host in hosts}
+            found.append((hosts, general if len(theirs) > 1 else theirs.pop()))
+        return found
+
+
+def ranges(names: Sequence[str]) -> str:
+    def run_of(numbered: tuple[int, str]) -> object:
+        place, name = numbered
+        parts = re.fullmatch(r"(.*?)([0-9]{1,9})([^0-9]*)", name)
+        return (parts[1], int(parts[2]) - place, parts[3]) if parts else name
+
+    runs = ([name for _, name in run] for _, run in itertools.groupby(enumerate(names), run_of))
+    return ", ".join(f"{run[0]}..{run[-1]}" if len(run) > 2 else ", ".join(run) for run in runs)

@@ -1,0 +1,88 @@
+"""The interface that peers use: what must be true of it beforehand, and what is set."""
+
+import ipaddress
+import json
+from collections.abc import Iterator
+
+from provision.agent.resources.fabric_link import FabricLink
+from provision.api import Item, Node, Packages, ProvisionError, Stage, did_you_mean
+from provision.api.cluster import Cluster
+
+from .settings import Settings
+
+INTERFACES = "cluster_interfaces"
+Address = ipaddress.IPv4Interface | ipaddress.IPv6Interface
+
+
+def resources(node: Node, settings: Settings, cluster: Cluster) -> Iterator[Item]:
+    name, interfaces = cluster.own.interface, addresses_by_interface(node)
+    module = "ib_ipoib" if settings.fabric == "infiniband" else None
+    # rdma-core brings an InfiniBand card's interfaces.
+    awaited = module and "rdma-core" not in node.facts.packages
+    if name not in interfaces and not awaited:
+        raise ProvisionError(
+            f"cluster_interface is {name}, but the node has only {', '.join(interfaces)}."
+            f"{did_you_mean(name, interfaces.keys() - {'lo'})}"
+        )
+    if settings.address_to_set:
+        _refuse_rerouting(node, name, ipaddress.ip_interface(settings.address_to_set), interfaces)
+    elif name in interfaces:
+        _require_address(cluster, interfaces[name])
+    if settings.fabric != "ethernet":
+        yield Stage.ACCESS if node.login else Stage.SYSTEM
+        yield Packages("RDMA", ["rdma-core", "ibverbs-providers", "ibverbs-utils"])
+    if settings.address_to_set or settings.mtu:
+        yield Stage.ACCESS
+        yield FabricLink(name, settings.address_to_set, settings.mtu, module)
+    yield Stage.SYSTEM
+
+
+def addresses_by_interface(node: Node) -> dict[str, list[Address]]:
+    """The global ones, in the order in which programs find them."""
+    listing = node.reading(INTERFACES)
+    if not listing:
+        raise ProvisionError("install iproute2 first: without it, the interfaces can't be seen")
+    return {
+        link["ifname"]: [
+            ipaddress.ip_interface(f"{found['local']}/{found['prefixlen']}")
+            for found in link["addr_info"]
+            if found["scope"] == "global"
+        ]
+        for link in json.loads(listing)
+    }
+
+
+def _require_address(cluster: Cluster, held: list[Address]) -> None:
+    own = cluster.own
+    if not held:
+        raise ProvisionError(
+            f"{own.interface} has no address. To set one, give cluster_address with its prefix, "
+            "as in 10.10.0.1/24."
+        )
+    if str(held[0].ip) != own.address:
+        raise ProvisionError(
+            f"its peers would expect {own.address}, but the first address of {own.interface}, which "
+            f"NCCL and Gloo use, is {held[0].ip}. Correct cluster_address or cluster_interface."
+        )
+
+
+def _refuse_rerouting(
+    node: Node, name: str, wanted: Address, interfaces: dict[str, list[Address]]
+) -> None:
+    """Which of two such routes wins can change at a reboot, long after the guard has gone."""
+    if wanted in interfaces.get(name, ()):
+        return
+    for other, held in interfaces.items():
+        clashes = [address for address in held if address.network.overlaps(wanted.network)]
+        if clashes and other != name:
+            raise ProvisionError(
+                f"cluster_address {wanted} overlaps {clashes[0]} on {other}, and could take its "
+                "traffic. Give the fabric a network of its own."
+            )
+    client = ipaddress.ip_address(node.facts.ssh.client_address or "::1")
+    on_link = any(client in address.network for address in interfaces.get(name, ()))
+    if client in wanted.network and not on_link:
+        raise ProvisionError(
+            f"cluster_address {wanted} would send the answers to this computer, seen there as "
+            f"{client}, into the fabric. Give the fabric a network of its own."
+        )
