@@ -109,6 +109,8 @@ def install(files: dict[str, str]) -> None:
         run("systemctl", "daemon-reload")
     if UNIT_FILE in files:
         run("systemctl", "enable", "--quiet", UNIT)
+        # Only while it is active does it follow a restart of ifupdown.
+        run("systemctl", "start", "--no-block", UNIT)
 
 
 def refuse_unapplied_netplan() -> None:

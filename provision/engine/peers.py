@@ -1,4 +1,4 @@
-"""What a run owes a cluster as a whole: a proof once all are applied, and word of those left out."""
+"""What a run owes a cluster: a proof once all are applied, and word of those left out."""
 
 import hashlib
 import json

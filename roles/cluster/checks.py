@@ -49,10 +49,12 @@ def test_links_are_up_at_their_rate(host: Host, settings: Settings, cluster: Clu
     name = cluster.own.interface
     if settings.fabric != "ethernet":
         faults = rdma.faults(host.run(rdma.LIST_PORTS).stdout, settings)
+        _leave_for_last(cluster, bool(faults))
         assert not faults, "; ".join(faults)
         # Through the library that NCCL loads, which needs a provider for the card.
         output(host, "ibv_devinfo")
     elif _sysfs(host, name, "carrier") != "1":
+        _leave_for_last(cluster, True)
         not_proven(f"{name} has no link: its cable is out, or the other end isn't up yet")
     elif settings.gigabits:
         megabits = int(_sysfs(host, name, "speed") or -1)
@@ -114,11 +116,16 @@ def test_peers_answer_with_full_size_packets(
         ]
         for texts in (_FAULTS, _UNPROVEN)
     )
-    if cluster.peers_in_run and (faults or unproven):
-        not_applicable(CHECKED_LAST)
+    _leave_for_last(cluster, bool(faults or unproven))
     assert not faults, "; ".join(faults + unproven)
     if unproven:
         not_proven("; ".join(unproven))
+
+
+def _leave_for_last(cluster: Cluster, amiss: bool) -> None:
+    """The other end may only be waiting for its turn."""
+    if amiss and cluster.peers_in_run:
+        not_applicable(CHECKED_LAST)
 
 
 def _sysfs(host: Host, interface: str, name: str) -> str:

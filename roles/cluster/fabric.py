@@ -61,7 +61,7 @@ def _require_address(cluster: Cluster, held: list[Address]) -> None:
         )
     if str(held[0].ip) != own.address:
         raise ProvisionError(
-            f"its peers would expect {own.address}, but the first address of {own.interface}, which "
+            f"its peers expect {own.address}, but the first address of {own.interface}, which "
             f"NCCL and Gloo use, is {held[0].ip}. Correct cluster_address or cluster_interface."
         )
 

@@ -1,13 +1,19 @@
 """Hosts move independently."""
 
+import re
 import socket
+import subprocess
+from pathlib import Path
 
+import pexpect
 import pytest
 
-from tests.support.nodes import lab, provision
+from tests.support.fabric import run_on
+from tests.support.nodes import finish, lab, provision
 
 pytestmark = pytest.mark.system
 
+_CAP = "[Service]\nCPUQuota=10%\n"
 # Stands in for cloud-init: each node waits until the other has got this far too.
 _MEETING = """#!/bin/sh
 touch /run/here
@@ -30,3 +36,68 @@ def test_hosts_run_in_parallel_and_an_unreachable_one_stops_no_other(tmp_path):
         assert "dead: can't reach 127.0.0.1" in ran.expect(1).err
         assert "node1: ok; changes: 1" in ran.out
         assert "node2: ok; changes: 1" in ran.out
+
+
+@pytest.fixture(scope="module")
+def ten(tmp_path_factory):
+    with lab(tmp_path_factory.mktemp("ten"), 10) as nodes:
+        yield nodes
+
+
+def log_of(text):
+    return Path(re.search(r"Log: (\S+\.log)", text)[1]).read_text()
+
+
+@pytest.mark.heavy
+def test_a_failed_canary_leaves_the_rest_untouched(ten):
+    before = [node.snapshot() for node in ten[1:]]
+    ten[0].sh("mv /etc/os-release /root; echo ID=plan9 > /etc/os-release")
+    ran = run_on(ten, "apply", "all", "--yes", "--role", "tuning", "--serial", 1).expect(1)
+    ten[0].sh("mv /root/os-release /etc")
+    assert "node2..node10 (9 hosts): not started, since the canary node1 failed" in ran.err
+    assert [node.snapshot() for node in ten[1:]] == before
+    assert "node2: connecting" not in log_of(ran.out)
+
+
+@pytest.mark.heavy
+def test_forks_bound_connections_across_the_question_and_no_burn_in_waits(ten):
+    hosts = ",".join(node.name for node in ten[:5])
+    arguments = ("-i", ten[0].inventory, "--role", "burnin", "--forks", 2, "-eburnin_duration=1h")
+    child = ten[0].spawn("apply", hosts, *arguments, "-eburnin_memory_percent=1")
+    child.timeout = 900
+    # They may do nothing but last, on a machine that others share.
+    for node in ten[:5]:
+        node.put("/etc/systemd/system/provision-burnin@.service.d/cap.conf", _CAP)
+
+    def connections():
+        sockets = subprocess.check_output(["ss", "-Htnp", "state", "established"], text=True)
+        return sockets.count(f"pid={child.pid},")
+
+    child.expect("all 5 hosts: planned")
+    child.expect("Apply this to 5 hosts")
+    assert connections() == 0
+    child.sendline("y")
+    most = 0
+    while child.expect([r"5 of 5 hosts at work", pexpect.TIMEOUT], timeout=0.1):
+        most = max(most, connections())
+    running = [node.sh("systemctl is-active 'provision-burnin@*'") for node in ten[:5]]
+    child.sendintr()
+    status = finish(child)
+    for node in ten[:5]:
+        node.sh("systemctl stop 'provision-burnin@*'")
+    assert (most, running, status) == (2, ["active"] * 5, 3), child.before
+
+
+@pytest.mark.heavy
+def test_eight_of_ten_finish_before_the_hanging_one_s_deadline(ten):
+    dead, hanging = ten[0], ten[1]
+    dead.attempt("systemctl poweroff")
+    hanging.put("/usr/local/bin/cloud-init", "#!/bin/sh\nexec sleep 9999\n", "755")
+    timeout = "-eprovision_command_timeout=150s"
+    ran = run_on(ten, "apply", "all", "--yes", "--role", "tuning", timeout).expect(1)
+    print(ran.text)
+    assert "node1: can't reach" in ran.err
+    assert "node2: cloud-init did not finish within 150 seconds" in ran.err
+    assert "node3..node10 (8 hosts): ok; changes: 1" in ran.out
+    until_the_deadline = log_of(ran.out).partition("node2: cloud-init did not finish")[0]
+    assert all(f"{node.name}: finished" in until_the_deadline for node in ten[2:])

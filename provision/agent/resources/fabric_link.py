@@ -78,7 +78,7 @@ class FabricLink(Resource):
         ]
         if others and self.address not in link.addresses:
             raise StepError(
-                f"it has the address {others[0]} already, and NCCL and Gloo use only an interface's "
+                f"it has the address {others[0]} already, and NCCL and Gloo use only the "
                 f"first. Set cluster_address to {others[0].partition('/')[0]}, or name another "
                 "cluster_interface."
             )
