@@ -60,8 +60,8 @@ def listen(shell: Shell, own: Member, seconds: int) -> None:
         "-pDynamicUser=yes",
     )
     server = ("iperf3", "--server", "--bind", own.address, "--port", _IPERF_PORT)
-    ready = f"for _ in $(seq 100); do ss -Hltn sport = {_IPERF_PORT} | grep -q . && exit; sleep 0.1; done"
-    script = f'systemd-run "$@" || exit; {ready}; exit 1'
+    ready = f"ss -Hltn sport = {_IPERF_PORT} | grep -q . && exit"
+    script = f'systemd-run "$@" && for _ in $(seq 100); do {ready}; sleep 0.1; done; exit 1'
     if shell.run(["sh", "-c", script, "sh", *unit, *server]).returncode:
         raise ProvisionError(
             f"bench: iperf3 can't listen on {own.address}. Run \"provision apply {own.name} "
@@ -150,7 +150,8 @@ def exchange(
     program = [_PROGRAM, f"--backend={backend}", f"--seconds={seconds}", f"--deadline={deadline}"]
     program += ["--all-to-all"] if operation == "all-to-all" else []
     # RDMA pins memory.
-    script = f'cat >{_PROGRAM}; ulimit -l unlimited 2>&-; timeout -k 10 {limit} "$@"; s=$?; rm {_PROGRAM}; exit $s'
+    script = f"cat >{_PROGRAM}; trap 'rm {_PROGRAM}' EXIT; ulimit -l unlimited 2>/dev/null; "
+    script += f'timeout -k 10 {limit} "$@"'
     done = shell.run(
         ["sh", "-c", script, "sh", *launcher, *program], stdin=source, timeout=limit + 30
     )

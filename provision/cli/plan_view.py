@@ -31,8 +31,8 @@ def plan_lines(host: str, plan: Plan, *, whole: bool) -> Iterator[Text]:
         yield Text.assemble("  ", (f"{change.role}: ", "dim"), printable(headline(change)))
         for line in details(change, whole=whole):
             yield printable(f"      {line}", _DIFF_STYLES.get(line[:1], "dim"))
-    for line in beside(plan):
-        yield Text(f"  {line.plain}", line.style)
+    for remark in beside(plan):
+        yield Text(f"  {remark.plain}", remark.style)
 
 
 def in_order(changes: Iterable[Change]) -> list[Change]:
