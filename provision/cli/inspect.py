@@ -1,12 +1,15 @@
 """provision inspect."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
 from provision.cli import options
 from provision.errors import BadInput
+
+if TYPE_CHECKING:
+    from provision.cli.terminal import Terminal
 
 
 @options.with_common
@@ -38,9 +41,10 @@ def inspect(
         conclude(reports, as_json=as_json)
     if saved or not hosts:
         raise BadInput("give HOSTS, with --save if you like, or --from DIR alone")
-    with running(
-        "inspect", common.jobs(hosts, with_inputs=False), common, as_json=as_json
-    ) as fleet:
+    jobs = common.jobs(hosts, with_inputs=False)
+    with running("inspect", jobs, common, as_json=as_json) as fleet:
         reports = inspect_hosts(fleet, save)
+        # The progress display ends first, or its next refresh would erase our last lines.
+        cast("Terminal", fleet.observer).__exit__()
         if not as_json:
             inspect_view.show(reports)

@@ -1,5 +1,6 @@
 """Undoing what terminals and forums do to a program's output."""
 
+import functools
 import html
 import re
 
@@ -12,6 +13,8 @@ _QUOTING = re.compile(r"(?m)^ {0,8}(?:> ?)+")
 _INVISIBLE = {0xFEFF: None, 0x200B: None, 0xA0: " "}
 
 
+# Each file is looked at several times over.
+@functools.lru_cache(maxsize=2)
 def plain(text: str) -> str:
     """Indentation is kept, since it may carry meaning."""
     text = "\n".join(text.translate(_INVISIBLE).splitlines())

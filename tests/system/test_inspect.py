@@ -107,6 +107,7 @@ def test_a_module_that_cannot_load_is_explained(shared_node):
     assert found["driver-not-loaded"] == found["needs-proprietary@0000:0b:00.0"] == "fault"
 
 
+@pytest.mark.heavy
 def test_a_storm_in_the_log_keeps_its_first_and_last_lines(shared_node, tmp_path):
     rig(shared_node, {}, dmesg="seq -f '[ %g.0] line' 70000")
     shared_node.run("inspect", "--save", tmp_path, nvidia_expected_gpus=0).expect(0)
@@ -114,6 +115,7 @@ def test_a_storm_in_the_log_keeps_its_first_and_last_lines(shared_node, tmp_path
     assert (len(lines), lines[0], lines[-1]) == (50000, "[ 1.0] line", "[ 70000.0] line")
 
 
+@pytest.mark.heavy
 def test_many_hosts_are_saved_apart_and_shown_on_a_terminal(shared_node, tmp_path):
     node = shared_node
     rig(node, machines.switched(), nvidia_smi=_WORKING_SMI)
@@ -123,6 +125,8 @@ def test_many_hosts_are_saved_apart_and_shown_on_a_terminal(shared_node, tmp_pat
     inventory.write_text(yaml.safe_dump({"all": {"vars": lab["vars"], "hosts": hosts}}))
     child = node.spawn("inspect", "all", "-i", inventory, "--save", tmp_path)
     assert finish(child) == 1, child.before
-    assert child.before.count("missing-cards-1: expected 3, found 2") == 1
+    shown = child.before.partition("Switch")[2]
+    assert shown.count("missing-cards-1: expected 3, found 2") == 1
+    assert "\x1b[2K" not in shown, "the progress display erased a line of the result"
     again = provision("inspect", "--from", tmp_path, "--json", home=node.home).expect(1)
     assert {host: report["outcome"] for host, report in again.json.items()} == {"a": 0, "b": 1}

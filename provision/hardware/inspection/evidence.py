@@ -80,7 +80,7 @@ def read_evidence(files: Mapping[str, str]) -> Evidence:
     evidence = Evidence()
     for name in (name for name in FILES if name in files):
         text = files[name] if name in (XML, SYSTEM) else _clipped(files[name])
-        lines = plain_lines(_clipped(text))
+        lines = [line[:_LONGEST_LINE] for line in plain_lines(text)]
         complaints = _complaints(lines) if name in (XML, QUERY, TOPOLOGY, NVLINK) else []
         evidence.complaints += complaints
         damage = _READERS[name](evidence, text)

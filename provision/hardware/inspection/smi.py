@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -48,6 +49,7 @@ _KEYS = {
     "processes": r"/(compute_)?processes$",
 }
 _ANY_KEY = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _KEYS.items()))
+_LONGEST_KEY = 100
 _ERROR = re.compile(r"ERR!|Unknown Error|GPU is lost|GPU requires reset", re.IGNORECASE)
 _NO_VALUE = r"N/A|Not Supported|.*deprecated|Insufficient Permissions"
 # What the report of every card has, and what it may say there.
@@ -72,6 +74,13 @@ _TABLE_SENSORS = re.compile(
 )
 
 
+@functools.lru_cache(maxsize=4096)
+def _name_of(heading: str, key: str) -> str | None:
+    words = (re.sub(r"[^a-z0-9]+", "_", part.lower()).strip("_") for part in (heading, key))
+    found = _ANY_KEY.search("/".join(words))
+    return found.lastgroup if found else None
+
+
 @dataclass
 class Readings:
     """One card's part of a report."""
@@ -80,9 +89,8 @@ class Readings:
     values: dict[str, list[str]] = field(default_factory=dict)
 
     def add(self, heading: str, key: str, value: str) -> None:
-        words = (re.sub(r"[^a-z0-9]+", "_", part.lower()).strip("_") for part in (heading, key))
-        if (found := _ANY_KEY.search("/".join(words))) and found.lastgroup:
-            self.values.setdefault(found.lastgroup, []).append(value.strip())
+        if name := _name_of(heading[:_LONGEST_KEY], key[:_LONGEST_KEY]):
+            self.values.setdefault(name, []).append(value.strip())
 
     def text(self, name: str) -> str:
         """The first that is known. But a MIG instance's memory comes before the card's."""
