@@ -71,12 +71,13 @@ class _Choice:
     def __init__(self, rig: Rig, pins: Pins, driver: DriverChoice, upgrade: bool) -> None:
         self._rig, self._pins, self._driver, self._upgrade = rig, pins, driver, upgrade
         self._reasons: dict[str, str] = {}
+        self._pinned = {name: self._releases_pinned(name) for name in LIBRARIES}
 
     def stack(self) -> Stack:
         rig, driver, system = self._rig, self._driver, table().systems[self._rig.os]
-        self._explain_driver()
         cuda = self._toolkit()
         chosen = {name: self._library(name, cuda) for name in LIBRARIES}
+        self._explain_driver()
         archive = libraries.archive_of(rig, driver)
         torch = libraries.builds_of("pytorch", chosen["pytorch"])
         self._reasons["nccl"] = "PyTorch brings its own"
@@ -136,7 +137,7 @@ class _Choice:
             self._reasons["cuda"] = f"{rig.os} has no toolkit for {rig.architectures} cards"
             return None
         # Extensions compile only with the major version that their PyTorch was built with.
-        pinned = [self._pinned(name) for name in ("pytorch", "vllm")]
+        pinned = [self._pinned[name] for name in ("pytorch", "vllm")]
         leader = next((major(found[0].builds.cuda) for found in pinned if found), None)
         usable = [version for version in usable if major(version) == leader] or usable
         installed = [version for version in usable if version in rig.toolkits]
@@ -149,7 +150,7 @@ class _Choice:
         self._reasons["cuda"] = "cuda_version pins it" if pin else reason
         return max([usable[0], *installed], key=numbers)
 
-    def _pinned(self, name: str) -> list[Release]:
+    def _releases_pinned(self, name: str) -> list[Release]:
         pin = self._pins.get(f"{name}_version")
         if pin is None:
             return []
@@ -165,7 +166,7 @@ class _Choice:
     def _library(self, name: str, cuda: str | None) -> Library | None:
         rig, pin = self._rig, self._pins.get(f"{name}_version")
         known = libraries.releases(name, rig.python)
-        runnable = self._pinned(name) or [r for r in known if not self._obstacle(r.builds)]
+        runnable = self._pinned[name] or [r for r in known if not self._obstacle(r.builds)]
         best = min(runnable, key=lambda release: self._rank(release, cuda), default=None)
         installed = rig.libraries.get(name)
         if installed and self._stays(name, installed, best):
@@ -227,12 +228,13 @@ def _blame(rig: Rig, pins: Pins) -> ProvisionError:
 
 def _nearest(rig: Rig, others: Pins, name: str, pin: str) -> str | None:
     """The closest below the pin, or else above it. A branch is the closest in either direction."""
-    working = [value for value in _values(rig, name) if not _why_not(rig, {**others, name: value})]
+    values = sorted(set(_values(rig, name)), key=lambda value: (numbers(value), value))
     if name == "nvidia_driver":
-        return min(working, key=lambda branch: abs(int(branch) - numbers(pin)[0]), default=None)
-    working.sort(key=numbers)
-    below = [value for value in working if numbers(value) <= numbers(pin)]
-    return next(iter([*reversed(below), *working]), None)
+        values.sort(key=lambda branch: abs(int(branch) - numbers(pin)[0]))
+    else:
+        below = [value for value in values if numbers(value) <= numbers(pin)]
+        values[: len(below)] = reversed(below)
+    return next((value for value in values if not _why_not(rig, {**others, name: value})), None)
 
 
 def _values(rig: Rig, name: str) -> list[str]:

@@ -96,7 +96,7 @@ def table() -> Table:
 
 
 def within(limits: Range, *values: int) -> bool:
-    return all(limits[0] <= value <= limits[1] for value in values)
+    return limits[0] <= min(values) and max(values) <= limits[1]
 
 
 @functools.cache
@@ -108,6 +108,7 @@ def major(version: str) -> str:
     return version.partition(".")[0]
 
 
+@functools.cache
 def matches(pin: str | None, version: str) -> bool:
     """A pin is the start of a version: 10 matches 10.16.1, and 2.1 doesn't match 2.10."""
     return pin is None or numbers(version)[: len(numbers(pin))] == numbers(pin)

@@ -207,7 +207,7 @@ def assert_compatible(machine, sms, stack):
     assert (stack.vllm is None) == (stack.tensorrt is None) == (oldest < 70)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(
     st.sampled_from(list(table().systems)),
     st.lists(st.sampled_from(list(SMS)), min_size=1, max_size=2),

@@ -45,7 +45,7 @@ def installed(node):
     template = "${db:Status-Status} ${Package} ${Version}\\n"
     rows = map(
         str.split,
-        node.sh(f"dpkg-query -Wf '{template}' '*nvidia*' 'cuda*' 'linux-im*'; true").splitlines(),
+        node.sh(f"dpkg-query -Wf '{template}' '*nvidia*' 'cuda*' 'linux-im*' || :").splitlines(),
     )
     return {row[1]: row[2].partition("-0u")[0] for row in rows if row[0] == "installed"}
 

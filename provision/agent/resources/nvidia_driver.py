@@ -108,8 +108,9 @@ class NvidiaDriver(Resource):
         found = {version: name for name, version in sorted(outcome.items(), reverse=True)}
         if self._agree(list(found)):
             return None
-        listing = ", ".join(f"{name} {version}" for version, name in found.items())
-        if all(map(self._is_wanted, found)):
+        strays = [version for version in found if not self._is_wanted(version)]
+        listing = ", ".join(f"{found[version]} {version}" for version in strays or found)
+        if not strays:
             return f"the versions that apt has differ: {listing}. Its mirror may be mid-update."
         return (
             f"apt would bring another driver than {self.version}: {listing}. "
