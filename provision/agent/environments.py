@@ -10,10 +10,11 @@ from pathlib import Path
 from provision.agent import disk
 from provision.agent.process import capture, output, run
 
-ENVIRONMENTS = "/opt/provision/envs"
-GENERATIONS = "/opt/provision/generations"
+_HOME = "/opt/provision"
+ENVIRONMENTS = f"{_HOME}/envs"
+GENERATIONS = f"{_HOME}/generations"
 _UV_VERSION = "0.14.0"
-_UV_HOME = "/opt/provision/uv"
+_UV_HOME = f"{_HOME}/uv"
 _UV = f"{_UV_HOME}/bin/uv"
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 _INSTALL_SECONDS = 3 * 3600
@@ -106,8 +107,8 @@ def _run(index: str | None, *argv: str) -> None:
         "UV_HTTP_TIMEOUT": "300",
         "UV_PYTHON_PREFERENCE": "system",
         # Not under /root, which services can't read; beside the environments, to share files.
-        "UV_PYTHON_INSTALL_DIR": "/opt/provision/python",
-        "UV_CACHE_DIR": "/opt/provision/cache",
+        "UV_PYTHON_INSTALL_DIR": f"{_HOME}/python",
+        "UV_CACHE_DIR": f"{_HOME}/cache",
     }
     if index:
         environment |= {"PIP_INDEX_URL": index, "UV_DEFAULT_INDEX": index}

@@ -3,7 +3,7 @@
 from provision.api import Node
 from provision.hardware.kernel_log import Kind, parse_kernel_log
 
-READINGS = {"nvidia_log": ["sh", "-c", "dmesg | grep -E 'NVRM|nvidia|is rejected' | tail -n 200"]}
+READINGS = {"nvidia_log": ["sh", "-c", "dmesg | grep -E 'NVRM|nouveau' | tail -n 200"]}
 # Neither a reboot nor another install helps with these.
 _IN_THE_MACHINE = {
     Kind.BAR_INVALID: (
@@ -22,6 +22,12 @@ def hardware_fault(node: Node) -> str | None:
             card = event.address or "a card"
             return f"{advice.format(card=card)} The kernel says: {event.line}"
     return None
+
+
+def nouveau_loaded(node: Node) -> bool:
+    """Also if it has been unloaded since this boot, as it would be back at the next."""
+    events = parse_kernel_log(node.reading("nvidia_log"))
+    return "nouveau" in node.facts.modules or any(event.kind is Kind.NOUVEAU for event in events)
 
 
 def unseen_cards(node: Node) -> str | None:

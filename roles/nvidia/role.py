@@ -45,7 +45,7 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
     yield from map(Note, stack.notes)
     yield probe
     yield from driver.before(node, stack, settings)
-    if kept and "nouveau" not in facts.modules:
+    if kept and not diagnosis.nouveau_loaded(node):
         yield packages
     else:
         yield from _without_nouveau(node, packages)
@@ -70,7 +70,7 @@ def has_fabric(node: Node) -> bool:
 def _without_nouveau(node: Node, packages: Resource) -> Iterator[Item]:
     blacklist = node.template("nvidia/nouveau.conf.j2", "/etc/modprobe.d/provision-nouveau.conf")
     yield from (blacklist, packages)
-    if "nouveau" in node.facts.modules:
+    if diagnosis.nouveau_loaded(node):
         argv = ["update-initramfs", "-u", "-k", "all"]
         yield Command("update-initramfs", argv, run_on=[blacklist, packages])
 

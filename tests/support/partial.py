@@ -12,7 +12,7 @@ from provision.engine.roles import load_role
 from provision.engine.rollout import apply_all
 
 
-def apply_partly(node, role, edit, *overrides):
+def apply_partly(node, role, edit, *overrides, allow=()):
     """`edit` maps the role's function to another. Its checks don't run. Returns the report."""
     (job,) = select_jobs(node.name, node.inventory, overrides)
     ours = load_role(role)
@@ -25,5 +25,5 @@ def apply_partly(node, role, edit, *overrides):
         Terminal("apply", [node.name]) as terminal,
         Fleet([job], terminal, accept_new_keys=False) as fleet,
     ):
-        apply_all(fleet, Choices(yes=True))
+        apply_all(fleet, Choices(yes=True, allowed=frozenset(allow)))
     return fleet.reports[0]

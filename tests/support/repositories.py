@@ -39,17 +39,20 @@ class Package:
     postinst: str = ""
 
 
-def _module(kernel, version):
+def module_object(kernel, version):
     source = (
         f'__attribute__((section(".modinfo"))) char i[] = "vermagic={kernel}\\0version={version}";'
     )
-    assembly = subprocess.run(
+    return subprocess.run(
         ["sh", "-c", 'o=$(mktemp); gcc -c -xc - -o "$o" && cat "$o"; rm "$o"'],
         input=source.encode(),
         capture_output=True,
         check=True,
-    )
-    return {f"usr/lib/modules/{kernel}-generic/nvidia.ko": assembly.stdout}
+    ).stdout
+
+
+def _module(abi, version):
+    return {f"usr/lib/modules/{abi}-generic/nvidia.ko": module_object(f"{abi}-generic", version)}
 
 
 def kernel(abi):

@@ -7,7 +7,11 @@ from tests.support.nodes import lab, results
 
 pytestmark = pytest.mark.heavy
 
-SETTINGS = {"nvidia_install_for": "3x3090", "provision_skip_roles": ["tensorrt"]}
+SETTINGS = {
+    "nvidia_install_for": "3x3090",
+    "provision_skip_roles": ["tensorrt"],
+    "pytorch_deepspeed": True,
+}
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +34,7 @@ def test_everything_passes_that_needs_no_card(node):
         "cuda: toolkit compiles for the cards",
         "nccl: library loads",
         "pytorch: imports and computes",
+        "pytorch: deepspeed launches",
         "vllm: its user can import it",
     ):
         assert checks[name]["result"] == "passed"
@@ -70,3 +75,19 @@ _SITE = "/opt/provision/envs/{}/lib/*/site-packages"
 def test_a_broken_role_is_found_and_mended_alone(node, damage):
     # With no card fitted, detection stays not proven.
     break_and_mend(node, damage, well=3 if damage.role == "nvidia" else 0, **SETTINGS)
+
+
+def test_deepspeed_compiles_its_optimiser_and_takes_a_step(node):
+    node.sh("CUDA_VISIBLE_DEVICES= pytorch-python /opt/provision/deepspeed_probe.py")
+
+
+def test_a_changed_pin_builds_beside_the_old_pytorch_and_then_stays(node):
+    version = "-c 'import torch; print(torch.__version__)'"
+    old = node.sh("readlink /opt/provision/envs/pytorch")
+    node.run("apply", "--yes", "--role=pytorch", **SETTINGS, pytorch_version="2.9").expect(0)
+    assert node.sh(f"pytorch-python {version}").startswith("2.9.1")
+    assert node.sh(f"{old}/bin/python {version}").startswith("2.10.0")
+    node.run("plan", "--check", "--role=pytorch", **SETTINGS).expect(0)
+
+    node.run("apply", "--yes", "--upgrade", "--role=pytorch", **SETTINGS).expect(0)
+    assert node.sh("readlink /opt/provision/envs/pytorch") == old
