@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 PINS = "/etc/apt/preferences.d/00-nvidia-provision"
+OF_ONE_KERNEL = re.compile(r"^linux-\w+-nvidia-(.*-)?\d+\.\d+\.\d+-")
 _SIGNED = re.compile(r"linux-(modules|objects|signatures)-nvidia-\d.*")
 _VERSION = re.compile(r"(?:\d+:)?([3-9]\d\d\.\d+(?:\.\d+)?)")
 # Several versions of these may be installed, or theirs needn't be the driver's.

@@ -66,7 +66,9 @@ def _for_kept(facts: Facts, present: list[str], upgrade: bool) -> DriverPlan:
     packages: list[str] = []
     if upgrade and modules:
         # Not those of one kernel, which apt may have to remove.
-        moving = [name for name in (*modules, *present) if not re.search(r"-\d+\.\d+\.\d+-", name)]
+        moving = [
+            name for name in (*modules, *present) if not nvidia_packages.OF_ONE_KERNEL.match(name)
+        ]
         packages += [*dict.fromkeys(moving), *_kernel(facts, headers=built_here)]
     elif built_here:
         packages += _kernel(facts, headers=True)[1:]

@@ -46,7 +46,7 @@ def plan(node, *options, packages=(), smi=NO_DRIVER, log="", card="0x2204", secu
         """,
         "".join(stanza.format(*package.split("=")) for package in packages).encode(),
     )
-    return node.run("plan", "--role=nvidia", *options)
+    return node.run("plan", "--role=nvidia", *options, nvidia_expected_gpus=1)
 
 
 def test_1_a_library_that_moved_under_the_module_gets_a_reboot_and_no_install(machine):

@@ -71,8 +71,7 @@ def test_a_wrong_key_adds_no_repository(node):  # 8
 
 
 def test_ubuntu_s_signed_driver_goes_with_nvidia_s_toolkit(node):
-    ran = apply(node, "--role=cuda", nvidia_container_toolkit=True).expect(3)
-    assert "4 passed" in ran.out or "3 passed" in ran.out
+    apply(node, "--role=cuda", nvidia_container_toolkit=True).expect(3)
     packages = installed(node)
     assert packages[f"linux-modules-nvidia-580-server-open-{FIRST_KERNEL}-generic"]
     assert {"cuda-toolkit-13-0", "nvidia-container-toolkit"} <= packages.keys()

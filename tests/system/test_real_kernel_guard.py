@@ -29,7 +29,7 @@ def test_it_never_becomes_the_default_until_it_has_one(tmp_path):
         node.sh("mount -t tmpfs none /sys/bus/pci/devices")
         gpus.fit(node, "none")
         give_module(node, running)
-        node.run("apply", "--yes", "--role=nvidia").expect(0)
+        node.run("apply", "--yes", "--role=nvidia", nvidia_expected_gpus=1).expect(0)
 
         node.sh(ARRIVAL)
         assert NEWER in node.sh("grep -m1 -P '^\\tlinux\\t' /boot/grub/grub.cfg")

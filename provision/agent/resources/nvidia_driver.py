@@ -71,7 +71,7 @@ class NvidiaDriver(Resource):
             apt.install(request, *options, "--download-only", may_remove=True)
             run(str(_UNINSTALLER), "--silent", timeout=1800)
         try:
-            apt.install(request, *options, may_remove=self.replaces)
+            apt.install(request, *options, may_remove=True)
         except StepError:
             if failure := dkms.failure(began):
                 dkms.free_apt(earlier)
@@ -100,7 +100,7 @@ class NvidiaDriver(Resource):
         plan = apt.simulate(request)
         if plan.refusal:
             return f"apt can't install these packages:\n  {plan.refusal}"
-        if lost := [name for name in plan.removed if not (self.replaces and _NVIDIAS.search(name))]:
+        if lost := [name for name in plan.removed if not self._may_go(name)]:
             return f"apt would remove {' '.join(lost)}. Remove them yourself if you can spare them."
         installed = apt.installed()
         ours = {name: installed[name] for name in self.packages if name in installed}
@@ -116,6 +116,10 @@ class NvidiaDriver(Resource):
             f"apt would bring another driver than {self.version}: {listing}. "
             "That name may have become transitional. Set nvidia_driver to a branch that it has."
         )
+
+    def _may_go(self, name: str) -> bool:
+        """An older kernel's signed module can't stay beside a newer driver."""
+        return bool((_NVIDIAS if self.replaces else nvidia_packages.OF_ONE_KERNEL).search(name))
 
     def _closure(self) -> dict[str, str]:
         """All that the packages need, as on a system with nothing installed."""
