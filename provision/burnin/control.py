@@ -1,89 +1,143 @@
 """Start, follow, stop and fetch a burn-in on a node."""
 
 import gzip
+import io
+import tarfile
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
 
 import msgspec
 
-from provision.burnin.record import FILES, Run, parse
-from provision.errors import ProvisionError
-from provision.payloads.burnin.layout import HOST, NOT_INSTALLED, PREPARE
+from provision.burnin.record import FILES, Run, load
+from provision.burnin.verdict import Verdict
+from provision.errors import BadInput, ProvisionError
+from provision.payloads import burnin
+from provision.payloads.burnin.layout import HOST, NOT_INSTALLED, Settings
 from provision.ssh.shell import Shell
 
-PROGRAM = "/opt/provision/burnin"
 PIECE_BYTES = 8 << 20
-_IF_INSTALLED = f'test -e "$1/__main__.py" || exit {NOT_INSTALLED}; exec python3 "$@"'
+# With systemd and root, the role has installed the program. Anywhere else we bring it along.
+PLACES = """
+if [ -d /run/systemd/system ] && [ "$(id -u)" = 0 ]; then
+    program=/opt/provision/burnin state=/var/lib/provision/burnin
+else
+    HOME=$(getent passwd "$(id -u)" | cut -d: -f6)
+    if [ ! -w "$HOME" ]; then
+        HOME=/var/tmp/provision-$(id -u)
+        mkdir -p -m 700 "$HOME"
+        [ -O "$HOME" ] && [ ! -L "$HOME" ] || { echo "$HOME is somebody else's." >&2; exit 1; }
+    fi
+    program=$HOME/.local/share/provision/burnin state=$HOME/.local/state/provision/node-burnin
+    brought=yes
+fi
+"""
+_RUN = f"""
+test -e "$program/__main__.py" || exit {NOT_INSTALLED}
+exec "$(command -v python3 || readlink /proc/$PPID/exe)" "$program" --state "$state" "$@"
+"""
+_UNPACK = 'mkdir -p "$program" && tar -xm --no-same-owner -C "$program"'
 
 
-@dataclass(frozen=True)
-class Request:
-    seconds: int
-    gpus: int  # How many cards must be loaded; with 0, only the CPU and memory are.
-    python: str | None  # An interpreter with torch, numpy and nvidia-ml-py.
-    pause_units: tuple[str, ...] = ()
-    memory_percent: int = 80
-    max_gpu_celsius: int | None = None
-
-
-@dataclass(frozen=True)
-class Status:
+class Status(msgspec.Struct, frozen=True):
     run_id: str
     running: bool
-    elapsed: int  # Seconds under load; preparing doesn't count.
-    seconds: int
-    readings: str
-
-
-class _Progress(msgspec.Struct):
-    run_id: str
-    running: bool
-    elapsed: int
+    elapsed: int  # Preparing doesn't count.
     seconds: int
     phase: str
     faulty: bool
+    # Each device's latest row.
     samples: list[dict[str, str]]
+    verdict: Verdict | None = None
 
 
-class _NotInstalled(ProvisionError):
+class Survey(msgspec.Struct, frozen=True):
+    running: bool
+    lacking: list[str]
+    cards: list[str]  # Listed only in a container.
+    units: list[str]
+
+
+class PastRun(msgspec.Struct, frozen=True):
+    run_id: str
+    verdict: Verdict | None
+
+
+class NotInstalled(ProvisionError):
     pass
 
 
-def _ask(shell: Shell, *arguments: str) -> bytes:
-    result = shell.run(["sh", "-c", _IF_INSTALLED, "sh", PROGRAM, *arguments], timeout=240)
-    if result.returncode == NOT_INSTALLED:
-        raise _NotInstalled(
-            'the burn-in is not installed. The role burnin provides it: "provision apply HOSTS '
-            '--role burnin".'
+def _script(shell: Shell, script: str, *arguments: str, stdin: bytes = b"") -> bytes:
+    result = shell.run(["sh", "-c", PLACES + script, "sh", *arguments], stdin=stdin, timeout=240)
+    if result.returncode == NOT_INSTALLED or b"invalid choice" in result.stderr:
+        how = "not installed" if result.returncode == NOT_INSTALLED else "an older release's"
+        raise NotInstalled(
+            f"burnin: the node's program is {how}. The role burnin provides it: "
+            '"provision apply HOSTS --role burnin".'
         )
     if result.returncode:
-        said = result.stderr.decode(errors="replace").strip().splitlines()[-3:]
-        raise ProvisionError(" ".join(said) or f"burn-in {arguments[0]} exited {result.returncode}")
+        said = " ".join(result.stderr.decode(errors="replace").strip().splitlines()[-3:])
+        raise ProvisionError(f"burnin: {said or f'its program exited with {result.returncode}'}")
     return result.stdout
 
 
-def start(shell: Shell, request: Request) -> str:
+def _ask(shell: Shell, *arguments: str, stdin: bytes = b"") -> bytes:
+    return _script(shell, _RUN, *arguments, stdin=stdin)
+
+
+def is_rented(shell: Shell) -> bool:
+    """Whether the node lacks systemd or root, so that no role can have been applied."""
+    return bool(_script(shell, 'echo "$brought"').strip())
+
+
+def bring_program(shell: Shell) -> None:
+    bindings = find_spec("pynvml")
+    assert bindings and bindings.origin
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
+        for file in Path(burnin.__file__).parent.glob("*.py"):
+            archive.add(file, file.name)
+        archive.add(bindings.origin, "lib/pynvml.py")
+    _script(shell, _UNPACK, stdin=packed.getvalue())
+
+
+def survey(shell: Shell, settings: Settings) -> Survey:
+    return msgspec.json.decode(_ask(shell, "survey", _json(settings)), type=Survey)
+
+
+def start(shell: Shell, settings: Settings, *, rented: bool = False) -> str:
     """Returns the run's id, once the run is under way."""
-    return _ask(shell, "start", msgspec.json.encode(request).decode()).decode().strip()
+    return _ask(shell, "detach" if rented else "start", _json(settings)).decode().strip()
+
+
+def _json(settings: Settings) -> str:
+    return msgspec.json.encode(settings).decode()
 
 
 def status(shell: Shell) -> Status | None:
     """The latest run; None if none was ever attempted."""
     try:
-        now: _Progress | None = msgspec.json.decode(_ask(shell, "status"), type=_Progress | None)
-    except _NotInstalled:
+        now: Status | None = msgspec.json.decode(_ask(shell, "status"), type=Status | None)
+    except NotInstalled:
         return None
-    if now is None:
-        return None
-    return Status(now.run_id, now.running, min(now.elapsed, now.seconds), now.seconds, _line(now))
+    return now
+
+
+def history(shell: Shell) -> list[PastRun]:
+    """The runs that are over, the latest first."""
+    return msgspec.json.decode(_ask(shell, "history"), type=list[PastRun])
+
+
+def keep(shell: Shell, verdict: Verdict) -> None:
+    _ask(shell, "keep", verdict.run_id, stdin=msgspec.json.encode(verdict))
 
 
 def stop(shell: Shell) -> bool:
     """Returns once the load is off; False if none was running."""
     try:
         return msgspec.json.decode(_ask(shell, "stop"), type=bool)
-    except _NotInstalled:
+    except NotInstalled:
         return False
 
 
@@ -99,19 +153,25 @@ def follow(shell: Shell, report: Callable[[Status], None], interrupted: threadin
             return now
 
 
-def fetch(shell: Shell, run_id: str) -> Run:
-    return parse({name: _download(shell, run_id, name) for name in FILES}, f"Run {run_id}")
+def fetch(shell: Shell, run_id: str, folder: Path) -> Run:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in FILES:
+            # Under another name, so that a lost link can't spoil an earlier copy.
+            draft = folder / f"{name}.part"
+            with draft.open("wb") as file:
+                while True:
+                    span = str(file.tell()), str(PIECE_BYTES)
+                    piece = gzip.decompress(_ask(shell, "export", run_id, name, *span))
+                    if file.write(piece) < PIECE_BYTES:
+                        break
+            draft.replace(folder / name)
+    except OSError as error:
+        raise BadInput(f"Can't save the run in {folder}: {error.strerror}.") from None
+    return load(folder)
 
 
-def _download(shell: Shell, run_id: str, name: str) -> bytes:
-    pieces: list[bytes] = []
-    while not pieces or len(pieces[-1]) == PIECE_BYTES:
-        span = str(len(pieces) * PIECE_BYTES), str(PIECE_BYTES)
-        pieces.append(gzip.decompress(_ask(shell, "export", run_id, name, *span)))
-    return b"".join(pieces)
-
-
-def _line(now: _Progress) -> str:
+def readings(now: Status) -> str:
     def span(rows: list[dict[str, str]], column: str, unit: str) -> str:
         values = sorted({round(float(row[column])) for row in rows if row.get(column)})
         if not values:
@@ -121,12 +181,10 @@ def _line(now: _Progress) -> str:
     host = [row for row in now.samples if row["device"] == HOST]
     cards = [row for row in now.samples if row["device"] != HOST]
     parts = ["FAULT FOUND"] if now.faulty else []
-    if now.running and now.phase == PREPARE:
-        parts.append("preparing")
-    if host:
-        parts.append("CPU" + span(host, "busy_percent", "%") + span(host, "celsius", " °C"))
-        parts.append("free" + span(host, "available_mib", " MiB"))
     if cards:
         units = (("celsius", " °C"), ("watts", " W"), ("sm_mhz", " MHz"))
         parts.append("GPU" + "".join(span(cards, column, unit) for column, unit in units))
+    if host:
+        parts.append("CPU" + span(host, "busy_percent", "%") + span(host, "celsius", " °C"))
+        parts.append("free" + span(host, "available_mib", " MiB"))
     return ", ".join(parts)

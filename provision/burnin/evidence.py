@@ -1,51 +1,164 @@
-"""A run, arranged for the judge's rules and for its summary."""
+"""A run or a customer's log, arranged for the judge's rules and for the report."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from itertools import pairwise
 
-from provision.burnin.record import Run
-from provision.burnin.traces import read_traces
-from provision.payloads.burnin.layout import CPU, FINISH, HOST, MEMORY, PREPARE, SAMPLER
+import numpy as np
 
-_NAMES = {"": "Burn-in", HOST: "CPU", CPU: "CPU", MEMORY: "Memory", SAMPLER: "GPU sampler"}
+from provision.burnin.record import Event, Header, Run
+from provision.burnin.traces import Series, Trace, read_traces
+from provision.errors import Outcome
+from provision.payloads.burnin.layout import (
+    CPU,
+    FINISH,
+    HOST,
+    LINKS,
+    LOADED,
+    MEMORY,
+    PREPARE,
+    SAMPLER,
+    SAMPLES,
+    SUSTAINED,
+)
+
+Span = tuple[float, float]
+ALWAYS = (-math.inf, math.inf)
+
+_NAMES = {
+    "": "Burn-in",
+    HOST: "CPU",
+    CPU: "CPU",
+    MEMORY: "Memory",
+    SAMPLER: "GPU sampler",
+    LINKS: "Between the cards",
+}
 
 
 def duration(seconds: float) -> str:
+    if 0 < seconds < 1:
+        return f"{seconds:.2g} s"
     minutes, second = divmod(int(seconds), 60)
     hour, minute = divmod(minutes, 60)
     parts = ((hour, "h"), (minute, "min"), (second, "s"))
     return " ".join(f"{value} {unit}" for value, unit in parts if value) or "0 s"
 
 
+@dataclass(frozen=True)
+class Finding:
+    """One that is WELL is a warning."""
+
+    outcome: Outcome
+    text: str
+    devices: tuple[str, ...] = ()
+    t: float | None = None
+
+
 class Evidence:
-    def __init__(self, run: Run) -> None:
-        self.run = run
-        self.settings = run.header.settings
-        self.traces = read_traces(run)
-        self.cards = {event.device: event.data for event in run.of_kind("card")}
-        self.ending = next((event.text for event in run.of_kind("ended")), None)
+    def __init__(
+        self,
+        header: Header,
+        events: list[Event],
+        traces: defaultdict[str, Trace],
+        *,
+        unreadable_events: int = 0,
+        is_log: bool = False,
+    ) -> None:
+        self.header, self.settings = header, header.settings
+        self.events, self.unreadable_events = events, unreadable_events
+        self.traces = traces
+        self.is_log = is_log
+        # Format 1 ran under no thresholds for clocks, headroom, power and links.
+        self.has_thresholds = header.format >= 2 and not is_log
+        self.cards = {event.device: event.data for event in self.of_kind("card")}
+        self.ready = {event.device: event for event in self.of_kind("ready")}
+        self.ending = next((event.text for event in self.of_kind("ended")), None)
         self.checks: Counter[str] = Counter()
-        for event in run.of_kind("checked"):
+        for event in self.of_kind("checked"):
             self.checks[event.device] += event.count
-        phases = run.of_kind("phase")
-        sampled = (trace.times[-1] for trace in self.traces.values() if trace.times)
-        last = max([0, *sampled, *(event.t for event in run.events)])
-        self.began = next((event.t for event in phases if event.text != PREPARE), last)
-        self.ended = next((event.t for event in phases if event.text == FINISH), last)
-        self.loaded_seconds = round(self.ended - self.began, 2)
+        self.work = {event.device: event for event in self.of_kind("checked")}
+        sampled = (np.nanmax(trace["t"], initial=0) for trace in traces.values())
+        self.last = float(max([0, *sampled, *(event.t for event in events)]))
+        # Just past the last sample, since a span leaves out its end.
+        marks = [*self.of_kind("phase"), Event(self.last + 1e-3, "phase")]
+        self.phases = {
+            mark.text: (mark.t, following.t)
+            for mark, following in pairwise(marks)
+            if mark.text not in (PREPARE, FINISH)
+        }
+        self.began, self.ended = self._span(*self.phases)
+        self.seconds = round(self.ended - self.began, 2)
+        self.loaded = self._span(*LOADED)
+
+    @classmethod
+    def of(cls, run: Run) -> "Evidence":
+        traces = read_traces(run.folder / SAMPLES)
+        return cls(run.header, run.events, traces, unreadable_events=run.unreadable_events)
+
+    def of_kind(self, *kinds: str) -> list[Event]:
+        return [event for event in self.events if event.kind in kinds]
+
+    @property
+    def warm_up_seconds(self) -> float:
+        start, end = self._span(SUSTAINED)
+        return 0 if self.is_log else min(self.settings.warm_up_seconds, (end - start) / 3)
+
+    def warm(self, uuid: str) -> Span:
+        """The sustained load after warming up, for as long as this card's worker lived."""
+        start, end = self._span(SUSTAINED)
+        return start + self.warm_up_seconds, min(
+            end, self.work[uuid].t if uuid in self.work else end
+        )
+
+    def values(self, device: str, column: str, span: Span = ALWAYS) -> Series:
+        return self.traces[device].between(column, span)[1]
+
+    def median(self, uuid: str, column: str) -> float | None:
+        values = self.values(uuid, column, self.warm(uuid))
+        return float(np.median(values)) if len(values) else None
+
+    def peak(self, device: str, column: str) -> float | None:
+        values = self.values(device, column)
+        return float(values.max()) if len(values) else None
+
+    def lowest(self, device: str, column: str, span: Span = ALWAYS) -> float | None:
+        values = self.values(device, column, span)
+        return float(values.min()) if len(values) else None
+
+    def growth(self, uuid: str, column: str, span: Span = ALWAYS) -> tuple[int, float | None]:
+        """How much a running total grew, even across a reset, and when it first did."""
+        times, totals = self.traces[uuid].between(column, span)
+        steps = np.diff(totals)
+        rises = np.flatnonzero(steps > 0)
+        return int(steps[rises].sum()), float(times[rises[0] + 1]) if len(rises) else None
+
+    def products_a_second(self, uuid: str) -> float | None:
+        times, checks = self.traces[uuid].between("checks", self.warm(uuid))
+        if len(times) < 2 or times[-1] <= times[0]:
+            return None
+        return float((checks[-1] - checks[0]) / (times[-1] - times[0]))
 
     def name(self, device: str) -> str:
         if card := self.cards.get(device):
-            return f"{device} ({card.get('name')} at {card.get('pci')})"
+            model = " at ".join(filter(None, (card.get("name"), card.get("pci"))))
+            return f"{device} ({model})" if model else device
         return _NAMES.get(device) or device.replace(CPU, "CPU ")
 
-    def name_at(self, address: str) -> str:
-        """The cards at or behind a PCI address."""
-        behind = [
-            self.name(uuid)
+    def cards_at(self, address: str) -> tuple[str, ...]:
+        """Those at or behind a PCI address."""
+        return tuple(
+            uuid
             for uuid, card in self.cards.items()
             if address == card.get("pci") or address in card.get("ports", ())
-        ]
-        return " or ".join(behind) or (f"PCI device {address}" if address else "CPU or memory")
+        )
 
     def when(self, t: float) -> str:
-        return f"after {duration(t - self.began)}" if t > self.began else "before the load"
+        return f"after {duration(t - self.began)}" if t >= self.began else "before the load"
+
+    def finding(self, outcome: Outcome, device: str, text: str, t: float | None = None) -> Finding:
+        return Finding(outcome, f"{self.name(device)}: {text}", (device,), t)
+
+    def _span(self, *phases: str) -> Span:
+        spans = [self.phases[name] for name in phases if name in self.phases]
+        return (spans[0][0], spans[-1][1]) if spans else (self.last, self.last)

@@ -1,41 +1,93 @@
-"""A stored run -> its verdict. Pure."""
+"""Evidence -> its verdict. Pure."""
 
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-import msgspec
-
-from provision.burnin.evidence import Evidence, duration
-from provision.burnin.record import Run
-from provision.burnin.rules import RULES
-from provision.burnin.summary import summarise
+from provision.burnin import card_rules, rules, summary
+from provision.burnin.evidence import Evidence, Finding, duration
+from provision.burnin.proofs import WHEN_FAILED, Shown, prove
+from provision.burnin.verdict import WORDS, CardVerdict, Proof, Standing, Verdict
 from provision.errors import Outcome, worst
 
-_WORDS = {Outcome.WELL: "PASS", Outcome.FAILED: "FAIL", Outcome.NOT_PROVEN: "INCONCLUSIVE"}
+_ON_ANY = (rules.incidents, card_rules.error_counters, card_rules.power_caps)
+_ON_A_LOG = (*_ON_ANY, rules.unchecked_job)
+_ON_A_RUN = (
+    rules.missing_cards,
+    *_ON_ANY,
+    rules.peer_copies,
+    rules.stalled_exchange,
+    rules.kernel_log,
+    card_rules.links,
+    card_rules.laggards,
+    rules.ending,
+    rules.checked_work,
+    rules.gaps,
+)
+_WORST_FIRST = (Outcome.FAILED, Outcome.NOT_PROVEN, Outcome.WELL)
 
 
-class Verdict(msgspec.Struct, frozen=True):
-    outcome: Outcome
-    headline: str
-    findings: list[str]  # Why it did not pass, failures first.
-    details: list[str]
+@dataclass(frozen=True)
+class Judgement:
+    evidence: Evidence
+    findings: list[Finding]
+    verdict: Verdict
 
 
-def judge(run: Run) -> Verdict:
-    evidence = Evidence(run)
-    found = [finding for rule in RULES for finding in rule(evidence)]
-    failures, doubts, remarks = (
-        [finding.text for finding in found if finding.outcome is outcome]
-        for outcome in (Outcome.FAILED, Outcome.NOT_PROVEN, Outcome.WELL)
-    )
+def judge(run: Evidence) -> Judgement:
+    proofs = {uuid: prove(run, uuid) for uuid in run.cards}
+    found = [finding for rule in (_ON_A_LOG if run.is_log else _ON_A_RUN) for finding in rule(run)]
+    found += _unproven(run, proofs)
+    found.sort(key=lambda finding: _WORST_FIRST.index(finding.outcome))
     outcome = worst(finding.outcome for finding in found)
-    headline = f"{_WORDS[outcome]}: {_what_ran(evidence)}"
-    return Verdict(outcome, headline, failures + doubts, [*summarise(evidence), *remarks])
+    against = [finding for finding in found if finding.outcome is not Outcome.WELL]
+    warnings = [finding.text for finding in found if finding.outcome is Outcome.WELL]
+    cards = [
+        CardVerdict(
+            uuid,
+            card.get("name") or "GPU",
+            card.get("pci") or "",
+            [Proof(name, shown.standing, shown.text) for name, shown in proofs[uuid].items()],
+            [finding.text for finding in against if uuid in finding.devices],
+            summary.figures(run, uuid),
+            summary.versions(run, uuid),
+        )
+        for uuid, card in run.cards.items()
+    ]
+    verdict = Verdict(
+        outcome,
+        f"{WORDS[outcome]}: {_what_ran(run)}",
+        [finding.text for finding in against],
+        [*(f"Warning: {text}" for text in warnings), *summary.lines(run, cards)],
+        warnings,
+        run.header.run_id,
+        run.settings.seconds if _ran_its_length(run) else int(run.seconds),
+        cards,
+    )
+    return Judgement(run, found, verdict)
+
+
+def _unproven(run: Evidence, proofs: dict[str, dict[str, Shown]]) -> Iterator[Finding]:
+    for uuid, its_proofs in proofs.items():
+        # Any other has a finding already.
+        could_pass = run.has_thresholds and run.ending == "completed" and run.checks[uuid]
+        for name, (standing, text, t) in its_proofs.items():
+            if standing is Standing.FAIL:
+                yield run.finding(Outcome.FAILED, uuid, f"{WHEN_FAILED[name]}{text}.", t)
+            elif standing is not Standing.PASS and could_pass:
+                yield run.finding(Outcome.NOT_PROVEN, uuid, f"{text}.", t)
+
+
+def _ran_its_length(run: Evidence) -> bool:
+    return run.seconds >= run.settings.seconds - 1
 
 
 def _what_ran(run: Evidence) -> str:
     length = duration(run.settings.seconds)
-    if run.loaded_seconds < run.settings.seconds - 1:
-        length = f"{duration(run.loaded_seconds)} of {length}"
-    models = Counter(card.get("name") for card in run.cards.values())
+    if not _ran_its_length(run):
+        length = f"{duration(run.seconds)} of {length}"
+    models = Counter(card.get("name") or "GPU" for card in run.cards.values())
     cards = ", ".join(f"{count}x {model}" for model, count in models.items())
-    return f"{length} on CPU, memory and {cards or 'no GPU'}"
+    if run.is_log:
+        return f"a log of {length} from {cards}"
+    return f"{length} on {'' if run.of_kind('skipped') else 'CPU, memory and '}{cards or 'no GPU'}"

@@ -1,7 +1,5 @@
 """A stored run. Its files are kept byte for byte, so a later release can judge them afresh."""
 
-import io
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +22,9 @@ class Header(msgspec.Struct, frozen=True):
     started: str
     host: str
     settings: Settings
+    format: int = FORMAT
+    kernel: str = ""
+    machine: dict[str, Any] = {}
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -37,68 +38,42 @@ class Event(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Run:
+    """Its samples stay in the folder: a day of eight cards is over 100 MB."""
+
     header: Header
     events: list[Event]
     unreadable_events: int
-    files: dict[str, bytes]
-
-    @property
-    def run_id(self) -> str:
-        return self.header.run_id
-
-    def of_kind(self, *kinds: str) -> list[Event]:
-        return [event for event in self.events if event.kind in kinds]
-
-    def sample_rows(self) -> Iterator[list[str]]:
-        """The column names, then each whole row. A day of eight cards is too big to unpack."""
-        lines = io.TextIOWrapper(io.BytesIO(self.files[SAMPLES]), "ascii", errors="replace")
-        columns = lines.readline().rstrip("\n").split(",")
-        yield columns
-        for line in lines:
-            row = line[:-1].split(",")
-            if len(row) == len(columns) and line[-1] == "\n":
-                yield row
+    folder: Path
 
 
-def parse(files: dict[str, bytes], source: str) -> Run:
+def load(folder: Path) -> Run:
     try:
-        version = msgspec.json.decode(files[HEADER], type=_Versioned).format
-        if version > FORMAT:
-            raise BadInput(
-                f"{source} is a burn-in of format {version}, and this release reads up to "
-                f"{FORMAT}. Upgrade provision."
-            )
-        header = msgspec.json.decode(files[HEADER], type=Header)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise BadInput(f"{source}: {HEADER} does not describe a burn-in: {error}") from None
+        header = _header(folder)
+        lines = (folder / EVENTS).read_bytes().splitlines()
+        (folder / SAMPLES).open("rb").close()
+    except OSError as error:
+        raise BadInput(
+            f"{folder} is not a saved burn-in: {Path(error.filename).name}: {error.strerror}. "
+            f"Name the folder that holds {', '.join(FILES)}, or a log from nvidia-smi."
+        ) from None
     events, unreadable = [], 0
-    for line in filter(None, files[EVENTS].splitlines()):
+    for line in filter(bytes.strip, lines):
         try:
             events.append(msgspec.json.decode(line, type=Event))
         except (msgspec.DecodeError, UnicodeDecodeError):
             unreadable += 1
-    return Run(header, events, unreadable, files)
+    return Run(header, events, unreadable, folder)
 
 
-def save(run: Run, directory: Path) -> None:
+def _header(folder: Path) -> Header:
     try:
-        directory.mkdir(parents=True, exist_ok=True)
-        for name, content in run.files.items():
-            (directory / name).write_bytes(content)
-    except OSError as error:
-        raise BadInput(f"Can't save the run in {directory}: {error.strerror}.") from None
-
-
-def load(directory: Path) -> Run:
-    files = {}
-    for name in FILES:
-        try:
-            files[name] = (directory / name).read_bytes()
-        except OSError as error:
-            if HEADER in files:
-                parse({**files, EVENTS: b""}, str(directory))  # A newer format is the likelier why.
+        text = (folder / HEADER).read_text("utf-8-sig")
+        version = msgspec.json.decode(text, type=_Versioned).format
+        if version > FORMAT:
             raise BadInput(
-                f"{directory} is not a saved burn-in: {name}: {error.strerror}. "
-                f"Name the folder that holds {', '.join(FILES)}."
-            ) from None
-    return parse(files, str(directory))
+                f"{folder} is a burn-in of format {version}, and this release reads up to "
+                f"{FORMAT}. Upgrade provision."
+            )
+        return msgspec.json.decode(text, type=Header)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BadInput(f"{folder}: {HEADER} does not describe a burn-in: {error}") from None

@@ -1,152 +1,186 @@
-"""The rules of a verdict. A rule yields what it finds; what it finds to be WELL is only shown."""
+"""The rules on how a run went: its end, its incidents, and whether all of it was seen."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from provision.burnin.evidence import Evidence, duration
-from provision.burnin.kernel_lines import Meaning, interpret
+import numpy as np
+
+from provision.burnin.evidence import Evidence, Finding, Span, duration
 from provision.burnin.record import Event
+from provision.burnin.traces import Series
 from provision.errors import Outcome
-from provision.payloads.burnin.layout import CPU, HOST, MEMORY, SAMPLER
+from provision.hardware.kernel_log import parse_line
+from provision.payloads.burnin.layout import (
+    CPU,
+    EXCHANGES,
+    HOST,
+    HOST_COPIES,
+    LINKS,
+    MEMORY,
+    MEMORY_PASSES,
+    SAMPLER,
+    SUSTAINED,
+)
 
-SOFTWARE_THERMAL = 0x20
-PROTECTIVE_THROTTLES = {
-    0x08: "hardware slowdown",
-    SOFTWARE_THERMAL: "software thermal slowdown",
-    0x40: "hardware thermal slowdown",
-    0x80: "power brake",
-}
-COOL_CORE_CELSIUS = 75
+FAILED, NOT_PROVEN = Outcome.FAILED, Outcome.NOT_PROVEN
+LEAST_VRAM_PERCENT = 90
+GAPS_WITHOUT_WORK = 3
 
 _INCIDENTS = {
-    "wrong": (Outcome.FAILED, "wrong results"),
-    "died": (Outcome.FAILED, "its process died"),
-    "hung": (Outcome.FAILED, "hung"),
-    "lost": (Outcome.FAILED, "lost"),
-    "overheated": (Outcome.FAILED, "overheated, and the load was stopped"),
-    "unable": (Outcome.NOT_PROVEN, "could not run"),
+    "wrong": (FAILED, "wrong results"),
+    "died": (FAILED, "its process died"),
+    "hung": (FAILED, "hung"),
+    "lost": (FAILED, "lost"),
+    "overheated": (FAILED, "overheated, and the load was stopped"),
+    "unable": (NOT_PROVEN, "could not run"),
 }
 
 
-class Finding(NamedTuple):
-    outcome: Outcome
-    text: str
-
-
-def _at_least(events: list[Event]) -> str:
+def _first(run: Evidence, events: list[Event]) -> str:
     times = max(len(events), *(event.count for event in events))
-    return f" (at least {times} times)" if times > 1 else ""
+    again = f" (at least {times} times)" if times > 1 else ""
+    return f"{run.when(events[0].t)}{again}: {events[0].text}"
 
 
-def _last_readings(run: Evidence) -> str:
+def _last_readings(run: Evidence) -> Iterator[str]:
     units = {"celsius": "°C", "watts": "W", "sm_mhz": "MHz", "available_mib": "MiB free"}
-    return "".join(
-        f" Last seen, {run.name(device)}: "
-        + ", ".join(f"{trace.last[key]} {u}" for key, u in units.items() if trace.last.get(key))
-        + "."
-        for device, trace in run.traces.items()
-        if trace.last
-    )
+    for device in (HOST, *run.cards):
+        last = ((run.values(device, column)[-1:], unit) for column, unit in units.items())
+        if readings := ", ".join(f"{value[0]:g} {unit}" for value, unit in last if len(value)):
+            yield f" Last seen, {run.name(device)}: {readings}."
 
 
 def ending(run: Evidence) -> Iterator[Finding]:
-    after = f"after {duration(run.loaded_seconds)} of {duration(run.settings.seconds)}"
+    after = f"after {duration(run.seconds)} of {duration(run.settings.seconds)}"
     if run.ending == "rebooted":
-        text = f"The node rebooted or lost power {after}.{_last_readings(run)}"
-        yield Finding(Outcome.FAILED, text)
+        phase = "".join(f", in the {name} phase" for name in list(run.phases)[-1:])
+        text = f"The node rebooted or lost power {after}{phase}.{''.join(_last_readings(run))}"
+        yield Finding(FAILED, text, t=run.last)
     elif run.ending == "crashed":
-        unit = f"provision-burnin@{run.run.run_id}"
-        yield Finding(Outcome.FAILED, f'The supervisor died {after}. See "journalctl -u {unit}".')
+        where = f'"journalctl -u provision-burnin@{run.header.run_id}", or supervisor.log'
+        yield Finding(FAILED, f"The supervisor died {after}. See {where}.", t=run.last)
     elif run.ending is None:
-        yield Finding(Outcome.NOT_PROVEN, f"The run had not finished when it was read, {after}.")
-    elif run.ending != "completed" or run.loaded_seconds < run.settings.seconds - 1:
+        yield Finding(NOT_PROVEN, f"The run had not finished when it was read, {after}.")
+    elif run.ending != "completed" or run.seconds < run.settings.seconds - 1:
         how = "was stopped" if run.ending == "stopped" else "ended early"
-        yield Finding(Outcome.NOT_PROVEN, f"The run {how} {after}.")
-    if run.run.unreadable_events:
-        yield Finding(Outcome.NOT_PROVEN, f"Damaged events: {run.run.unreadable_events}.")
+        yield Finding(NOT_PROVEN, f"The run {how} {after}.", t=run.ended)
+    if run.unreadable_events:
+        yield Finding(NOT_PROVEN, f"Damaged events: {run.unreadable_events}.")
 
 
 def missing_cards(run: Evidence) -> Iterator[Finding]:
     if len(run.cards) < run.settings.gpus:
-        counted = any(event.device == SAMPLER for event in run.run.of_kind("ready"))
         expected = f"Expected {run.settings.gpus} GPU(s)"
-        if counted:
+        if SAMPLER in run.ready:
             seen = ", ".join(map(run.name, run.cards)) or "none"
-            yield Finding(Outcome.FAILED, f"{expected}; the driver shows {len(run.cards)}: {seen}.")
+            yield Finding(FAILED, f"{expected}; the driver shows {len(run.cards)}: {seen}.")
         else:
-            yield Finding(Outcome.NOT_PROVEN, f"{expected}; the cards were not counted.")
+            yield Finding(NOT_PROVEN, f"{expected}; the cards were not counted.")
 
 
 def incidents(run: Evidence) -> Iterator[Finding]:
-    alike: dict[tuple[str, str], list[Event]] = {}
-    for event in run.run.of_kind(*_INCIDENTS):
-        alike.setdefault((event.kind, event.device), []).append(event)
+    alike = defaultdict(list)
+    for event in run.of_kind(*_INCIDENTS):
+        if "source" not in event.data:
+            alike[event.kind, event.device].append(event)
     for (kind, device), events in alike.items():
         outcome, what = _INCIDENTS[kind]
-        what += f" {run.when(events[0].t)}{_at_least(events)}"
-        yield Finding(outcome, f"{run.name(device)}: {what}: {events[0].text}")
+        yield run.finding(outcome, device, f"{what} {_first(run, events)}", events[0].t)
+
+
+def peer_copies(run: Evidence) -> Iterator[Finding]:
+    """Either end may be at fault. If one card is in every bad pair, it is the one."""
+    by_pair = defaultdict(list)
+    for event in run.of_kind("wrong"):
+        if "source" in event.data:
+            by_pair[event.data["source"], event.device].append(event)
+    common = set(run.cards).intersection(*by_pair) if by_pair else set()
+    if len(common) == 1:
+        events = next(iter(by_pair.values()))
+        text = f"wrong results in {len(by_pair)} direction(s) {_first(run, events)}"
+        yield run.finding(FAILED, common.pop(), text, events[0].t)
+        return
+    for pair, events in by_pair.items():
+        text = f"{' to '.join(map(run.name, pair))}: wrong results {_first(run, events)}"
+        yield Finding(FAILED, text, pair, events[0].t)
+
+
+def stalled_exchange(run: Evidence) -> Iterator[Finding]:
+    if not (events := run.of_kind("stalled")):
+        return
+    causes = run.of_kind("died", "hung", "lost", "unable")
+    if any(cause.device in (LINKS, *run.cards) for cause in causes):
+        text = f"the exchange broke off {run.when(events[0].t)}, for want of a member."
+        yield run.finding(NOT_PROVEN, LINKS, text, events[0].t)
+    else:
+        text = f"peer copies or the all-reduce hung or broke {_first(run, events[:1])}."
+        text += ' Suspect ACS or the IOMMU; "provision inspect" shows both.'
+        yield run.finding(FAILED, LINKS, text, events[0].t)
 
 
 def kernel_log(run: Evidence) -> Iterator[Finding]:
-    alike: dict[Meaning, list[Event]] = {}
-    for event in run.run.of_kind("kernel"):
-        if meaning := interpret(event.text):
-            alike.setdefault(meaning, []).append(event)
-    for meaning, events in alike.items():
-        what = f"{meaning.what} {run.when(events[0].t)}{_at_least(events)}"
-        yield Finding(meaning.outcome, f"{run.name_at(meaning.address)}: {what}: {events[0].text}")
-
-
-def throttling(run: Evidence) -> Iterator[Finding]:
-    for uuid in run.cards:
-        trace = run.traces[uuid]
-        peak = trace.peak("celsius") or 0
-        for bit, what in PROTECTIVE_THROTTLES.items():
-            if seconds := trace.seconds_with(bit):
-                text = f"{run.name(uuid)}: {what} for {duration(seconds)}, peak {peak:g} °C."
-                if bit == SOFTWARE_THERMAL and peak < COOL_CORE_CELSIUS:
-                    text += " The core was cool, so suspect the memory's heat."
-                yield Finding(Outcome.FAILED, text)
-
-
-def error_counters(run: Evidence) -> Iterator[Finding]:
-    counters = (
-        ("ecc_uncorrected", Outcome.FAILED, "uncorrected ECC error(s)"),
-        ("ecc_corrected", Outcome.WELL, "corrected ECC error(s)"),
-        ("link_replays", Outcome.WELL, "PCIe replay(s)"),
-    )
-    for uuid in run.cards:
-        for column, outcome, what in counters:
-            if grown := run.traces[uuid].growth(column):
-                yield Finding(outcome, f"{run.name(uuid)}: {grown} {what} during the run.")
+    alike = defaultdict(list)
+    for event in run.of_kind("kernel"):
+        if meaning := parse_line(event.text):
+            alike[meaning.outcome, meaning.what, meaning.address].append(event)
+    for (outcome, what, address), events in alike.items():
+        cards = run.cards_at(address) if address else ()
+        elsewhere = f"PCI device {address}" if address else "CPU or memory"
+        where = " or ".join(map(run.name, cards)) or elsewhere
+        yield Finding(outcome, f"{where}: {what} {_first(run, events)}", cards, events[0].t)
 
 
 def checked_work(run: Evidence) -> Iterator[Finding]:
-    if run.ending == "completed":  # Any other run has a finding already, and no totals.
-        for device in dict.fromkeys([CPU, MEMORY, *run.cards, *run.checks]):
-            if not run.checks[device]:
-                yield Finding(Outcome.NOT_PROVEN, f"{run.name(device)}: did no checked work.")
+    if run.ending != "completed":  # Any other run has a finding already, and no totals.
+        return
+    host = () if run.of_kind("skipped") else (CPU, MEMORY)
+    for device in dict.fromkeys([*host, *run.cards, *run.checks]):
+        if not run.checks[device]:
+            yield run.finding(NOT_PROVEN, device, "did no checked work.")
+        elif device in run.cards and run.has_thresholds:
+            yield from _card_s_work(run, device)
+
+
+def _card_s_work(run: Evidence, uuid: str) -> Iterator[Finding]:
+    if any(event.device in (uuid, LINKS) for event in run.of_kind("died", "hung", "stalled")):
+        return
+    counts = run.work[uuid].data.get("counts", {})
+    if undone := [load for load in (MEMORY_PASSES, HOST_COPIES) if not counts.get(load)]:
+        yield run.finding(NOT_PROVEN, uuid, f"did no checked {' or '.join(undone)}.")
+    if len(run.cards) > 1 and not counts.get(EXCHANGES) and not run.of_kind(*_INCIDENTS):
+        yield run.finding(NOT_PROVEN, uuid, "took part in no peer copy or all-reduce.")
+    sizes = run.ready[uuid].data if uuid in run.ready else {}
+    covered = 100 * sizes.get("pattern_bytes", 0) / sizes.get("free_bytes", 1)
+    if covered < LEAST_VRAM_PERCENT:
+        yield run.finding(NOT_PROVEN, uuid, f"patterns covered only {covered:.0f}% of its memory.")
+    span = run.phases.get(SUSTAINED, run.loaded)
+    times, checks = run.traces[uuid].between("checks", span)
+    seconds, since = _longest_gap(times[1:][np.diff(checks) > 0], span)
+    if seconds > GAPS_WITHOUT_WORK * run.settings.gap_seconds:
+        text = f"did no checked work for {duration(seconds)}, {run.when(since)}."
+        yield run.finding(NOT_PROVEN, uuid, text, since)
+
+
+def _longest_gap(times: Series, span: Span) -> tuple[float, float]:
+    """Its length, and when it began."""
+    edges = np.concatenate([span[:1], times, span[1:]])
+    longest = np.diff(edges).argmax()
+    return float(edges[longest + 1] - edges[longest]), float(edges[longest])
 
 
 def gaps(run: Evidence) -> Iterator[Finding]:
+    span = run.began, run.ended
     for device in (HOST, *run.cards):
-        trace, name = run.traces[device], run.name(device)
-        seconds, since = trace.longest_gap(run.began, run.ended)
+        # Every card has a thermometer: a row without it means that NVML answered with errors.
+        times, _ = run.traces[device].between("t" if device == HOST else "celsius", span)
+        seconds, since = _longest_gap(times, span)
         if seconds > run.settings.gap_seconds:
-            text = f"{name}: no samples for {duration(seconds)}, from {duration(since - run.began)}"
-            yield Finding(Outcome.NOT_PROVEN, f"{text} into the load.")
-        elif run.ending == "completed" and len(trace.times) < max(1, run.loaded_seconds // 2):
-            text = f"{name}: only {len(trace.times)} samples in {duration(run.loaded_seconds)}."
-            yield Finding(Outcome.NOT_PROVEN, text)
+            text = f"no samples for {duration(seconds)}, {run.when(since)}."
+            yield run.finding(NOT_PROVEN, device, text, since)
+        elif run.ending == "completed" and len(times) < max(1, run.seconds // 2):
+            text = f"only {len(times)} samples in {duration(run.seconds)}."
+            yield run.finding(NOT_PROVEN, device, text)
 
 
-RULES = (
-    missing_cards,
-    incidents,
-    kernel_log,
-    throttling,
-    error_counters,
-    ending,
-    checked_work,
-    gaps,
-)
+def unchecked_job(run: Evidence) -> Iterator[Finding]:
+    yield Finding(NOT_PROVEN, "A log holds no checked results, so it can fail but never pass.")

@@ -1,14 +1,17 @@
-"""One line for each thing that was loaded, and what could not be measured."""
+"""What each thing did, in figures and in lines for the terminal."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from provision.burnin.evidence import Evidence, duration
-from provision.payloads.burnin.layout import HOST
+from provision.burnin.evidence import Evidence
+from provision.burnin.verdict import CardVerdict, Standing
+from provision.payloads.burnin.layout import HOST, PRODUCTS, SAMPLER
 
-SOFTWARE_POWER_CAP = 0x4
 _SENSORS = {
     "memory_celsius": "memory temperature",
     "ecc_uncorrected": "ECC",
+    "remapped_uncorrected": "remapped rows",
+    "celsius": "temperature",
     "watts": "power",
     "sm_mhz": "clocks",
     "reasons": "throttle reasons",
@@ -16,39 +19,92 @@ _SENSORS = {
 }
 
 
-def _figure(template: str, *values: float | None) -> str:
-    return "" if None in values else template.format(*values)
+def figures(run: Evidence, uuid: str) -> dict[str, float]:
+    flops = run.ready[uuid].data.get("flops") if uuid in run.ready else None
+    rate = run.products_a_second(uuid)
+    medians = ("sm_mhz", "watts", "link_generation", "link_width")
+    found = {
+        **{column: run.median(uuid, column) for column in medians},
+        "limit_watts": run.lowest(uuid, "limit_watts"),
+        "default_limit_watts": run.cards[uuid].get("default_limit_watts"),
+        "peak_celsius": run.peak(uuid, "celsius"),
+        "peak_memory_celsius": run.peak(uuid, "memory_celsius"),
+        "teraflops": flops * rate / 1e12 if flops and rate else None,
+    }
+    return {name: float(f"{value:.4g}") for name, value in found.items() if value is not None}
 
 
-def _card(run: Evidence, uuid: str) -> Iterator[str]:
-    trace, card = run.traces[uuid], run.cards[uuid]
-    checks = run.checks[uuid] or int(trace.peak("checks") or 0)
-    capped = trace.seconds_with(SOFTWARE_POWER_CAP)
+def versions(run: Evidence, uuid: str) -> dict[str, str]:
+    found = dict(run.cards[uuid])
+    for device in run.ready.keys() & {SAMPLER, uuid}:
+        found |= run.ready[device].data
+    return {key: str(found[key]) for key in ("driver", "vbios", "torch", "cuda") if found.get(key)}
+
+
+def power_limits(cards: Sequence[CardVerdict]) -> str:
+    """Hosts quietly cap rented cards."""
+
+    def limit(card: CardVerdict) -> str:
+        enforced, default = (card.figures.get(x) for x in ("limit_watts", "default_limit_watts"))
+        if not enforced:
+            return "not measurable"
+        if not default:
+            return f"{enforced:g} W (default unknown)"
+        return f"{enforced:g} W of a default {default:g} W ({100 * enforced / default:.0f}%)"
+
+    counts = Counter(map(limit, cards))
+    return "; ".join(f"{text} on {n} card{'s' if n > 1 else ''}" for text, n in counts.items())
+
+
+def work(run: Evidence, card: CardVerdict) -> list[str]:
+    uuid, figure = card.uuid, card.figures.get
+    data = run.work[uuid].data if uuid in run.work else {}
+    checks = run.checks[uuid] or int(run.peak(uuid, "checks") or 0)
+    counts = data.get("counts") or {PRODUCTS if run.has_thresholds else "results": checks}
+    speeds = data.get("gigabytes_a_second", {})
     parts = (
-        f"{checks:,} checks",
-        *(event.text for event in run.run.of_kind("ready") if event.device == uuid),
-        _figure("peak {:g} °C", trace.peak("celsius")),
-        _figure("memory {:g} °C", trace.peak("memory_celsius")),
-        _figure("median {:g} MHz", trace.median("sm_mhz")),
-        _figure("median {:.0f} W", trace.median("watts")),
-        _figure("limit {:g} W", trace.median("limit_watts")),
-        _figure("default limit {:g} W", card.get("default_limit_watts")),
-        f"at the power cap for {duration(capped)} (normal)" if capped else "",
-        _figure("PCIe Gen {:g} x{:g}", trace.median("link_generation"), trace.median("link_width")),
+        not run.is_log and "checked " + ", ".join(f"{load} {n:,}" for load, n in counts.items()),
+        uuid in run.ready and run.ready[uuid].text,
+        figure("teraflops") and f"{figure('teraflops'):.3g} TFLOPS",
+        ", ".join(f"{way} {speed:.1f} GB/s" for way, speed in speeds.items()),
+        figure("peak_memory_celsius") and f"memory peak {figure('peak_memory_celsius'):g} °C",
+        figure("link_width")
+        and figure("link_generation")
+        and f"PCIe Gen {figure('link_generation'):g} x{figure('link_width'):g}",
     )
-    yield f"{run.name(uuid)}: {'; '.join(filter(None, parts))}."
-    lacking = [sensor for column, sensor in _SENSORS.items() if not trace.values(column)]
-    if lacking and trace.times:
-        yield f"{run.name(uuid)}: not measurable: {', '.join(lacking)}."
+    return [part for part in parts if isinstance(part, str) and part]
 
 
-def summarise(run: Evidence) -> Iterator[str]:
-    for uuid in run.cards:
-        yield from _card(run, uuid)
-    loads = {event.device: event.text for event in run.run.of_kind("checked")}
-    for device in sorted(loads.keys() - run.cards.keys()):
-        yield f"{run.name(device)}: {run.checks[device]:,} stress-ng operations on {loads[device]}."
-    if run.traces[HOST].times:
-        peak = _figure("peak {:g} °C", run.traces[HOST].peak("celsius"))
-        yield f"CPU temperature: {peak or 'not measurable'}."
-    yield from dict.fromkeys(event.text for event in run.run.of_kind("note"))
+def not_measurable(run: Evidence, uuid: str) -> list[str]:
+    if not len(run.traces[uuid]["t"]):
+        return []
+    return [sensor for column, sensor in _SENSORS.items() if run.peak(uuid, column) is None]
+
+
+def host_lines(run: Evidence) -> Iterator[str]:
+    for device in sorted(run.work.keys() - run.cards.keys()):
+        operations = f"{run.checks[device]:,} stress-ng operations"
+        yield f"{run.name(device)}: {operations} on {run.work[device].text}."
+    if len(run.traces[HOST]["t"]):
+        peak = run.peak(HOST, "celsius")
+        yield f"CPU temperature: {'not measurable' if peak is None else f'peak {peak:g} °C'}."
+
+
+def notes(run: Evidence) -> list[str]:
+    return list(dict.fromkeys(event.text for event in run.of_kind("note", "skipped")))
+
+
+def lines(run: Evidence, cards: Sequence[CardVerdict]) -> Iterator[str]:
+    if cards:
+        yield f"Power limit: {power_limits(cards)}."
+    for card in cards:
+        yield f"{run.name(card.uuid)}:"
+        for proof in card.proofs:
+            unsaid = "" if proof.standing is Standing.NOT_MEASURABLE else f"{proof.standing}: "
+            yield f"  {proof.name}: {unsaid}{proof.text}"
+        if done := work(run, card):
+            yield f"  Work: {'; '.join(done)}"
+        if lacking := not_measurable(run, card.uuid):
+            yield f"  Not measurable: {', '.join(lacking)}"
+    yield from host_lines(run)
+    yield from notes(run)

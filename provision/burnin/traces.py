@@ -1,85 +1,82 @@
-"""Boils a run's samples down to what the judge needs, in one pass."""
+"""A run's samples as arrays, read a piece at a time."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
-from itertools import islice, pairwise
-from math import isfinite
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
 
-from provision.burnin.record import Run
-from provision.payloads.burnin.layout import FINISH, HOST, PREPARE
+import numpy as np
+from numpy.typing import NDArray
 
-ROWS_AT_ONCE = 20_000
-_NOT_READINGS = ("time", "t", "phase", "device")
+from provision.payloads.burnin.layout import COLUMNS
+
+Series = NDArray[np.float64]
+
+PIECE_BYTES = 1 << 20
+_LONGEST_DEVICE = 64
+_READINGS = [name for name in COLUMNS if name not in ("time", "phase", "device")]
 
 
-@dataclass
 class Trace:
-    """One device under load. Sensors repeat themselves, so counting values keeps a day small."""
+    """One device's samples, in order. NaN was not measurable."""
 
-    times: list[float] = field(default_factory=list)
-    counts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    last: dict[str, str] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self._pieces: list[dict[str, Series]] = []
 
-    def values(self, column: str) -> list[tuple[float, int]]:
-        """Each reading and how many samples had it, lowest first."""
-        pairs = ((_number(cell), count) for cell, count in self.counts[column].items())
-        return sorted((value, count) for value, count in pairs if value is not None)
+    def extend(self, columns: Mapping[str, Series]) -> None:
+        self._pieces.append({name: _compact(values) for name, values in columns.items()})
 
-    def peak(self, column: str) -> float | None:
-        return max((value for value, _ in self.values(column)), default=None)
+    def __getitem__(self, column: str) -> Series:
+        pieces = (
+            piece[column] if column in piece else np.broadcast_to(np.nan, len(piece["t"]))
+            for piece in self._pieces
+        )
+        return np.concatenate([np.empty(0), *pieces])
 
-    def median(self, column: str) -> float | None:
-        values = self.values(column)
-        left = sum(count for _, count in values) / 2
-        for value, count in values:
-            left -= count
-            if left <= 0:
-                return value
-        return None
-
-    def growth(self, column: str) -> int:
-        values = self.values(column)
-        return int(values[-1][0] - values[0][0]) if values else 0
-
-    def seconds_with(self, bit: int) -> int:
-        return sum(count for reasons, count in self.values("reasons") if int(reasons) & bit)
-
-    def longest_gap(self, began: float, ended: float) -> tuple[float, float]:
-        """Its length, and when it began."""
-        return max((after - t, t) for t, after in pairwise([began, *self.times, ended]))
+    def between(self, column: str, span: tuple[float, float]) -> tuple[Series, Series]:
+        """The times and the values of those readings that were measurable."""
+        times, values = self["t"], self[column]
+        kept = (times >= span[0]) & (times < span[1]) & np.isfinite(values)
+        return times[kept], values[kept]
 
 
-def _number(cell: str) -> float | None:
-    try:
-        value = float(cell)
-    except ValueError:
-        return None
-    return value if isfinite(value) else None
+def _compact(values: Series) -> Series:
+    """Most sensors repeat themselves, and then one number stands for the piece."""
+    if (values == values[0]).all() or np.isnan(values).all():
+        return np.broadcast_to(values[0], len(values))
+    return values.copy()
 
 
-def read_traces(run: Run) -> defaultdict[str, Trace]:
+def read_traces(path: Path) -> defaultdict[str, Trace]:
     traces: defaultdict[str, Trace] = defaultdict(Trace)
-    rows = run.sample_rows()
-    columns = next(rows)
-    if not {*_NOT_READINGS, "celsius"} <= set(columns):
-        return traces
-    phase, device = columns.index("phase"), columns.index("device")
-    while batch := list(islice(rows, ROWS_AT_ONCE)):
-        by_device = defaultdict(list)
-        for row in batch:
-            if row[phase] not in (PREPARE, FINISH):
-                by_device[row[device]].append(row)
-        for name, its_rows in by_device.items():
-            cells = dict(zip(columns, zip(*its_rows, strict=True), strict=True))
-            _extend(traces[name], cells, needs_heat=name != HOST)
+    with path.open("rb") as file:
+        names = file.readline().decode("utf-8-sig", "replace").strip().split(",")
+        if not {"t", "device", "celsius"} <= set(names):
+            return traces
+        readings = [name for name in _READINGS if name in names]
+        layout: dict[str, Any] = {
+            "dtype": [("device", f"S{_LONGEST_DEVICE}"), *((name, float) for name in readings)],
+            "usecols": [names.index(name) for name in ("device", *readings)],
+        }
+        while lines := file.readlines(PIECE_BYTES):
+            # A power cut tears the last line.
+            whole = (x for x in lines if x.count(b",") == len(names) - 1 and x.endswith(b"\n"))
+            text = b"".join(whole).replace(b"\r", b"").replace(b",\n", b",nan\n")
+            filled = text.replace(b",,", b",nan,").replace(b",,", b",nan,").splitlines()
+            for table in _tables(filled, layout):
+                for device in set(table["device"].tolist()):
+                    rows = table[table["device"] == device]
+                    traces[device.decode("latin-1")].extend({name: rows[name] for name in readings})
     return traces
 
 
-def _extend(trace: Trace, cells: dict[str, tuple[str, ...]], needs_heat: bool) -> None:
-    # Every card has a thermometer: a row without it means that NVML answered with errors.
-    times = zip(map(_number, cells["t"]), cells["celsius"], strict=True)
-    trace.times += [t for t, celsius in times if t is not None and (celsius or not needs_heat)]
-    for column, values in cells.items():
-        trace.last[column] = values[-1]
-        if column not in _NOT_READINGS:
-            trace.counts[column].update(values)
+def _tables(lines: list[bytes], layout: dict[str, Any]) -> Iterator[NDArray[Any]]:
+    """Leaves out damaged lines, which then count as gaps."""
+    if not lines:
+        return
+    try:
+        yield np.loadtxt(lines, delimiter=",", comments=None, ndmin=1, encoding="latin-1", **layout)
+    except ValueError:
+        if half := len(lines) // 2:
+            yield from _tables(lines[:half], layout)
+            yield from _tables(lines[half:], layout)

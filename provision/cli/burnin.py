@@ -1,14 +1,23 @@
 """provision burnin: start, status, stop and report."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from provision.cli import options
 from provision.errors import BadInput
 
+if TYPE_CHECKING:
+    from provision.engine.jobs import Job
+
 app = typer.Typer(help="Stress the hardware and judge it.", no_args_is_help=True)
+
+
+def _jobs(hosts: str, common: options.Common) -> list["Job"]:
+    jobs = common.jobs(hosts, with_inputs=False)
+    return [replace(job, target=replace(job.target, needs_root=False)) for job in jobs]
 
 
 @app.command()
@@ -29,7 +38,7 @@ def start(
     from provision.sizing.duration import parse_duration
 
     seconds, allowed = None if duration is None else parse_duration(duration), options.harms(allow)
-    jobs = common.jobs(hosts, with_inputs=False)
+    jobs = _jobs(hosts, common)
     with running("burnin", jobs, common, verbose=verbose) as fleet:
         fleet.each(lambda session: burn_in.start(session, seconds, allowed, detach=detach))
 
@@ -45,7 +54,7 @@ def status(
     from provision.cli.running import running
     from provision.engine import burn_in
 
-    jobs = common.jobs(hosts, with_inputs=False)
+    jobs = _jobs(hosts, common)
     with running("burnin", jobs, common, as_json=as_json) as fleet:
         fleet.each(burn_in.status)
 
@@ -60,7 +69,7 @@ def stop(
     from provision.cli.running import running
     from provision.engine import burn_in
 
-    jobs = common.jobs(hosts, with_inputs=False)
+    jobs = _jobs(hosts, common)
     with running("burnin", jobs, common) as fleet:
         fleet.each(burn_in.stop)
 
@@ -71,21 +80,32 @@ def report(
     common: options.Common,
     hosts: Annotated[str | None, typer.Argument(metavar="[HOSTS]")] = None,
     saved: Annotated[
-        Path | None, typer.Option("--from", metavar="PATH", help="Judge a saved run instead.")
+        Path | None,
+        typer.Option("--from", metavar="PATH", help="A saved run, or a CSV log from nvidia-smi."),
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Save each run here.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Where each run and its report.html go.",
+            show_default="~/.local/state/provision/burnin",
+        ),
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Judge the latest burn-in of each host, or a saved one."""
+    """Judge the latest burn-in of each host, or a saved one, and write its report."""
     from provision.cli.running import conclude, running
-    from provision.engine import burn_in
+    from provision.engine import burn_in_verdicts as verdicts
 
-    if saved and not (hosts or out):
-        conclude([burn_in.report_saved(saved)], as_json=as_json)
-    if saved or not hosts:
-        raise BadInput("give HOSTS, with --out if you like, or --from PATH alone")
-    jobs = common.jobs(hosts, with_inputs=False)
+    if bool(saved) == bool(hosts):
+        raise BadInput("give either HOSTS or --from PATH")
+    # A log has no host, and needs no inventory. -e can still set the thresholds.
+    jobs = _jobs(hosts or "nobody@localhost", common)
+    if saved:
+        thresholds = verdicts.thresholds(jobs[0].settings["burnin"])
+        conclude([verdicts.report_saved(saved, out, thresholds)], as_json=as_json)
     if out:
         options.make_folder(out)
     with running("burnin", jobs, common, as_json=as_json) as fleet:
-        fleet.each(lambda session: burn_in.report(session, out))
+        fleet.each(lambda session: verdicts.report(session, out))
+        verdicts.mark_odd_ones(fleet.reports)

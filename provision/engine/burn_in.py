@@ -1,22 +1,27 @@
-"""When a burn-in may start, and its place in a host's report."""
+"""When a burn-in may start, and following it."""
 
+import re
 import time
-from pathlib import Path
+from dataclasses import replace
 
-from provision.api import ENVIRONMENTS, Harm, parse_duration
-from provision.burnin import control, record
-from provision.burnin.judge import judge
-from provision.engine.consent import Consents
-from provision.engine.reports import Report
+from provision.api import ENVIRONMENTS, Consent, Harm, Node, parse_duration
+from provision.api.power import asked_power_limits
+from provision.burnin import control
+from provision.engine import burn_in_verdicts as verdicts
+from provision.engine.consent import Consents, in_quiet_hours
 from provision.engine.session import Session
 from provision.errors import BadInput, Outcome, ProvisionError
+from provision.payloads.burnin.layout import PREPARE, Settings
+from provision.payloads.gpu_power import value_for
 from provision.sizing.duration import show_duration
 from provision.ssh.agent_link import LinkLost
 from provision.ssh.handshake import Unreachable
 
-_SERVING_UNITS = ("provision-vllm.service",)
+# With their timers and sockets.
+_SERVING_UNITS = ("provision-vllm*", "provision-signal*")
 _RECONNECT_SECONDS = 1800
 _RETRY_SECONDS = 5
+_RUNNING = 'burnin: a burn-in is already running. "provision burnin stop" ends it.'
 
 
 def unasked_seconds(session: Session) -> int | None:
@@ -33,38 +38,32 @@ def unasked_seconds(session: Session) -> int | None:
 def after_apply(
     session: Session, consents: Consents, *, due: bool, blocked: bool, detach: bool
 ) -> None:
-    session.read_facts()
     if due and not (blocked or session.report.outcome == Outcome.FAILED):
+        session.read_facts()  # Somebody may have taken a card during the checks.
         if not session.node.facts.foreign_gpu_jobs:
-            return _launch(session, None, detach=detach)
+            return _launch_first(session, consents, detach=detach)
     elif latest := control.status(session.link):
-        return _describe(session, latest)
-    session.report.burn_in = f"not started: {_why_not(session, blocked)}"
-    session.conclude(Outcome.NOT_PROVEN)
-    return None
+        _describe(session, latest)
+        return verdicts.check_cards(session)
+    return _not_started(session, _why_not(session, blocked))
 
 
 def start(session: Session, seconds: int | None, allowed: frozenset[Harm], *, detach: bool) -> None:
     session.connect()
     session.read_facts()
-    facts = session.node.facts
-    if jobs := facts.foreign_gpu_jobs:
-        raise ProvisionError(f"burnin: the cards are in use by {', '.join(map(str, jobs))}.")
-    if session.node.device_ids and not facts.cards:
-        raise ProvisionError("burnin: the cards of nvidia_install_for aren't fitted yet.")
-    if facts.cards and "pytorch" not in facts.environments:
-        raise ProvisionError("burnin: it needs PyTorch, which the role pytorch provides.")
-    serving = ", ".join({job.our_unit or "" for job in facts.driver.jobs} & set(_SERVING_UNITS))
-    if serving and Harm.STOP_GPU_JOBS not in allowed:
-        observer, what = session.observer, f"stop {serving} until the burn-in ends"
-        if not (observer.interactive and observer.confirm(f"On {session.name}, {what}?")):
-            raise BadInput(f"this needs your consent: {what} (--allow {Harm.STOP_GPU_JOBS})")
-    _launch(session, seconds, detach=detach)
+    rented = control.is_rented(session.link)
+    settings, survey = _in_container(session, seconds) if rented else _on_node(session, seconds)
+    wanted = in_quiet_hours(session, "run a burn-in", settings.seconds)
+    if survey.units:
+        what = f"stop {', '.join(survey.units)} until the burn-in ends"
+        wanted.append(Consent(Harm.STOP_GPU_JOBS, what))
+    Consents(session, allowed, may_ask=True).obtain(wanted)
+    _launch(session, settings, rented=rented, detach=detach)
 
 
 def status(session: Session) -> None:
     session.connect()
-    if latest := _latest(session):
+    if latest := verdicts.latest(session):
         _describe(session, latest)
 
 
@@ -74,19 +73,82 @@ def stop(session: Session) -> None:
     session.report.burn_in = "stopped" if control.stop(session.link) else "none was running"
 
 
-def report(session: Session, out: Path | None) -> None:
-    session.connect()
-    if latest := _latest(session):
-        run = _judge(session, latest)
-        if out:
-            folder = out / f"{session.name}-{latest.run_id}"
-            record.save(run, folder)
-            session.report.burn_in = f"saved in {folder}"
+def _on_node(session: Session, seconds: int | None) -> tuple[Settings, control.Survey]:
+    node, facts = session.node, session.node.facts
+    # A container's bus shows all of its host's cards.
+    gpus = len(facts.driver.gpus if facts.rented_container else facts.cards)
+    _refuse_if_in_use(node, [job.uuid for job in facts.driver.jobs])
+    if not facts.rented_container and node.device_ids and not gpus:
+        raise ProvisionError("burnin: the cards of nvidia_install_for aren't fitted yet.")
+    settings = _settings(node, seconds, gpus)
+    survey = control.survey(session.link, settings)
+    _refuse_if_unready(survey, settings)
+    return settings, survey
 
 
-def report_saved(folder: Path) -> Report:
-    verdict = judge(record.load(folder))
-    return Report(str(folder), verdict.outcome, verdict=verdict)
+def _in_container(session: Session, seconds: int | None) -> tuple[Settings, control.Survey]:
+    node = session.node
+    if (latest := control.status(session.link)) and latest.running:
+        raise ProvisionError(_RUNNING)
+    expected, python = node.settings["nvidia"].expected_gpus, node.settings["burnin"].python
+    if expected != 0 and not python:
+        raise BadInput(
+            "burnin: with no systemd or no root, it needs a PyTorch that is already here. Name "
+            "its interpreter, as in -e burnin_python=/opt/conda/bin/python. To test only the "
+            "CPU and memory, set nvidia_expected_gpus=0."
+        )
+    control.bring_program(session.link)
+    settings = replace(_settings(node, seconds, 0 if expected == 0 else 1), pause_units=())
+    survey = control.survey(session.link, settings)
+    if settings.gpus:  # The cards can be judged without it.
+        survey.lacking[:] = [name for name in survey.lacking if name != "stress-ng"]
+    _refuse_if_unready(survey, settings)
+    if settings.gpus and len(survey.cards) != (expected or len(survey.cards) or 1):
+        raise ProvisionError(
+            f"burnin: this container has {len(survey.cards)} card(s), and {expected or 'some'} "
+            'were expected. See "nvidia-smi" and CUDA_VISIBLE_DEVICES there.'
+        )
+    _refuse_if_in_use(node, survey.cards)
+    return replace(settings, gpus=len(survey.cards)), survey
+
+
+def _refuse_if_in_use(node: Node, uuids: list[str]) -> None:
+    if jobs := [str(job) for job in node.facts.foreign_gpu_jobs if job.uuid in uuids]:
+        raise ProvisionError(f"burnin: the cards are in use by {', '.join(dict.fromkeys(jobs))}.")
+
+
+def _refuse_if_unready(survey: control.Survey, settings: Settings) -> None:
+    if survey.running:
+        raise ProvisionError(_RUNNING)
+    if {"python", "torch"} & {*survey.lacking}:
+        problem = "doesn't run" if "python" in survey.lacking else "has no torch"
+        raise ProvisionError(
+            f"burnin: it needs PyTorch, and {settings.python} {problem}. The role pytorch "
+            "provides it, or burnin_python can name an interpreter that has it."
+        )
+    if survey.lacking:
+        raise ProvisionError("burnin: it needs stress-ng, which the role burnin installs.")
+
+
+def _settings(node: Node, seconds: int | None, gpus: int) -> Settings:
+    given, nvidia = node.settings["burnin"], node.settings["nvidia"]
+    holders = [job.our_unit for job in node.facts.driver.jobs if job.our_unit]
+    ours = [unit for unit in holders if not unit.startswith("provision-burnin@")]
+    locks = {
+        gpu.uuid: value_for(nvidia.clock_lock, gpu.uuid, gpu.address, gpu.name)
+        for gpu in node.facts.driver.gpus
+    }
+    return replace(
+        verdicts.thresholds(given),
+        seconds=seconds or parse_duration(given.duration),
+        gpus=gpus,
+        python=(given.python or f"{ENVIRONMENTS}/pytorch/bin/python") if gpus else None,
+        pause_units=(*_SERVING_UNITS, *dict.fromkeys(ours)),
+        asked_watts=asked_power_limits(node),
+        locked_mhz={
+            uuid: int(re.findall(r"\d+", str(lock))[-1]) for uuid, lock in locks.items() if lock
+        },
+    )
 
 
 def _why_not(session: Session, blocked: bool) -> str:
@@ -100,27 +162,26 @@ def _why_not(session: Session, blocked: bool) -> str:
     return "the cards aren't fitted yet"
 
 
-def _latest(session: Session) -> control.Status | None:
-    latest = control.status(session.link)
-    if latest is None:
-        session.report.burn_in = 'none has run; "provision burnin start" starts one'
-        session.conclude(Outcome.NOT_PROVEN)
-    return latest
+def _not_started(session: Session, why: str) -> None:
+    session.report.burn_in = f"not started: {why}"
+    session.conclude(Outcome.NOT_PROVEN)
 
 
-def _launch(session: Session, seconds: int | None, *, detach: bool) -> None:
-    settings, gpus = session.node.settings["burnin"], len(session.node.facts.cards)
-    request = control.Request(
-        seconds=seconds or parse_duration(settings.duration),
-        gpus=gpus,
-        python=f"{ENVIRONMENTS}/pytorch/bin/python" if gpus else None,
-        pause_units=_SERVING_UNITS if gpus else (),
-        memory_percent=settings.memory_percent,
-        max_gpu_celsius=settings.max_gpu_celsius,
-    )
-    length = show_duration(request.seconds)
+def _launch_first(session: Session, consents: Consents, *, detach: bool) -> None:
+    """The plan announced it, and nothing was serving from the cards before this run."""
+    settings, _ = _on_node(session, None)
+    try:
+        consents.obtain(in_quiet_hours(session, "run a burn-in", settings.seconds))
+    except ProvisionError:
+        how = f'"provision burnin start --allow {Harm.QUIET_HOURS}" starts it'
+        return _not_started(session, f"it would run into quiet hours; {how}")
+    return _launch(session, settings, rented=False, detach=detach)
+
+
+def _launch(session: Session, settings: Settings, *, rented: bool, detach: bool) -> None:
+    length = show_duration(settings.seconds)
     session.step(f"burn-in for {length} (Ctrl-C leaves it running)")
-    control.start(session.link, request)
+    control.start(session.link, settings, rented=rented)
     session.report.burn_in = f'started for {length}; "provision burnin status" shows it'
     if not detach:
         _describe(session, _follow(session))
@@ -155,17 +216,16 @@ def _describe(session: Session, latest: control.Status) -> None:
         session.conclude(Outcome.NOT_PROVEN)
     else:
         session.report.burn_in = None
-        _judge(session, latest)
-
-
-def _judge(session: Session, latest: control.Status) -> record.Run:
-    session.step("judging the burn-in")
-    run = control.fetch(session.link, latest.run_id)
-    session.report.verdict = judge(run)
-    session.conclude(session.report.verdict.outcome)
-    return run
+        session.report.verdict = latest.verdict or verdicts.judge_once(session, latest.run_id)
+        session.conclude(session.report.verdict.outcome)
 
 
 def _progress(now: control.Status) -> str:
-    done = f"{show_duration(now.elapsed)} of {show_duration(now.seconds)}"
-    return f"{done}, {now.readings}" if now.readings else done
+    elapsed = min(now.elapsed, now.seconds)
+    parts = (
+        "preparing" if now.phase == PREPARE else now.phase,
+        f"{show_duration(elapsed)} of {show_duration(now.seconds)}",
+        f"{show_duration(now.seconds - elapsed)} left",
+        control.readings(now),
+    )
+    return ", ".join(filter(None, parts))

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 from provision.engine.reports import Report, Result
 
 
-def to_junit(reports: Sequence[Report]) -> bytes:
-    suites = ElementTree.Element("testsuites", name="provision verify")
+def to_junit(reports: Sequence[Report], name: str = "provision verify") -> bytes:
+    suites = ElementTree.Element("testsuites", name=name)
     for report in reports:
         suite = ElementTree.SubElement(suites, "testsuite", name=report.host)
         for check in report.checks or []:

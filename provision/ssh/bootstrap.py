@@ -17,6 +17,8 @@ from provision.errors import ProvisionError
 
 Stream = socket.socket | paramiko.Channel
 _START_SECONDS = 90
+# A rented container: no role can have been applied there, so root would gain nothing.
+_IF_RENTED = '[ -d /run/systemd/system ] && command -v sudo >/dev/null || exec "$@"; '
 
 _LOADER = """
 import importlib.util, json, sys, zlib
@@ -51,7 +53,7 @@ class Bootstrap:
     Nothing depends on sudo's wording, and a password is sent only when it is asked for.
     """
 
-    def __init__(self, python: str) -> None:
+    def __init__(self, python: str, *, needs_root: bool = True) -> None:
         self._prompt = f"provision-password-{secrets.token_hex(8)}"
         self._ready = f"provision-ready-{secrets.token_hex(8)}"
         loader = f"READY, SIZE = {self._ready!r}, {len(_bundle())}\n{_LOADER}"
@@ -60,6 +62,7 @@ class Bootstrap:
         code = f'import base64;exec(base64.b64decode("{encoded}"))'
         elevate = (
             'set -- "$@" $SSH_CONNECTION; [ "$(id -u)" = 0 ] && exec "$@"; '
+            f"{'' if needs_root else _IF_RENTED}"
             f'exec sudo -S -p {self._prompt} "$@"'
         )
         self.argv = ["sh", "-c", elevate, "sh", python, "-I", "-B", "-c", code]

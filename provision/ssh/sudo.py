@@ -23,7 +23,7 @@ class Sudo:
         self._passwords: dict[str, str | None] = {}
 
     def start_locally(self) -> AgentLink:
-        bootstrap = Bootstrap(self._target.python)
+        bootstrap = Bootstrap(self._target.python, needs_root=self._target.needs_root)
         local = sockets.to_program(bootstrap.argv, merge_errors=True)
         return self._start(
             bootstrap, lambda: local, local.close, "you", self._guesses("you", None, ask=True)
@@ -32,7 +32,7 @@ class Sudo:
     def start(
         self, chain: list[paramiko.Transport], user: str, password: str | None, *, ask: bool
     ) -> AgentLink:
-        bootstrap = Bootstrap(self._target.python)
+        bootstrap = Bootstrap(self._target.python, needs_root=self._target.needs_root)
 
         def open_channel() -> Stream:
             channel = chain[-1].open_session()

@@ -1,4 +1,4 @@
-"""A stand-in for systemctl. A unit is active while a file of its name lies beside this one."""
+"""A stand-in for systemctl. A unit is active while a file of its name lies in the root."""
 
 import os
 import socket
@@ -6,13 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-root = Path(__file__).parent
+root = Path(__file__).parents[1]
 verb, *units = (word for word in sys.argv[1:] if not word.startswith("--"))
 if verb == "is-system-running":
     print("stopping" if (root / "shutting-down").exists() else "running")
 for unit in units:
-    if verb == "is-active":
-        print("active" if (root / unit).exists() else "inactive")
+    if verb == "show":
+        for path in root.glob(unit):
+            print(f"Id={path.name}\nActiveState=active\n")
     elif verb == "stop":
         (root / unit).unlink()
     elif not unit.startswith("provision-burnin@"):

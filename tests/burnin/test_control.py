@@ -4,16 +4,18 @@ import shutil
 import signal
 import subprocess
 import threading
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from provision.burnin import control, record
-from provision.burnin.control import Request
-from provision.burnin.judge import judge
 from provision.errors import Outcome, ProvisionError
-from tests.burnin.nodes import LocalNode, children_of, wait_for
+from provision.payloads.burnin.layout import Settings
+from tests.burnin.nodes import LocalNode, verdict_of, wait_for
 
-LONG = Request(40, 0, None, ("serving.service", "idle.service"), memory_percent=1)
+LONG = Settings(40, pause_units=("serving*", "idle.service"), memory_percent=1)
 
 
 @pytest.fixture
@@ -26,39 +28,53 @@ def node(tmp_path):
 @pytest.fixture
 def loaded(node):
     """A run under way, which has paused a service."""
-    (node.root / "serving.service").touch()
+    for unit in ("serving.service", "serving-watchdog.timer"):
+        (node.root / unit).touch()
     run_id = control.start(node, LONG)
-    wait_for(lambda: control.status(node).elapsed >= 1)
-    assert not (node.root / "serving.service").exists()
+    wait_for(lambda: control.status(node).phase == "sustained")
+    assert not list(node.root.glob("serving*"))
     return run_id
 
 
+def fetched_verdict(node, run_id):
+    return verdict_of(control.fetch(node, run_id, node.root / "fetched"))
+
+
+def processes_in(folder):
+    found = []
+    for link in Path("/proc").glob("[0-9]*/cwd"):
+        with suppress(OSError):
+            found += [link] * (link.readlink() == folder)
+    return found
+
+
 def signal_supervisor(node, number):
-    pid = int((node.root / "pid").read_text())
-    children = children_of(pid)
-    os.kill(pid, number)
-    if number == signal.SIGKILL:  # systemd would end the rest of the unit.
-        for child in children:
-            os.killpg(child, signal.SIGKILL)
+    os.kill(int((node.root / "pid").read_text()), number)
     wait_for(lambda: not control.status(node).running)
 
 
-def test_a_run_is_started_followed_fetched_and_saved(node, monkeypatch):
+def test_a_run_is_brought_started_followed_fetched_and_kept(node, monkeypatch):
+    shutil.rmtree(node.program)
     assert control.status(node) is None
     assert control.stop(node) is False
-    run_id = control.start(node, Request(3, 1, None, memory_percent=1))
+    control.bring_program(node)
+    assert (node.program / "lib/pynvml.py").exists()
+    run_id = control.start(node, Settings(4, memory_percent=1), rented=True)
     seen = []
     last = control.follow(node, seen.append, threading.Event())
     assert seen[0].running
-    assert (last.run_id, last.running, last.elapsed, last.seconds) == (run_id, False, 3, 3)
-    assert "GPU 71 °C 348 W 1695 MHz" in last.readings
+    assert (last.run_id, last.running, last.seconds, last.verdict) == (run_id, False, 4, None)
+    assert "MiB" in control.readings(last)
 
     monkeypatch.setattr(control, "PIECE_BYTES", 700)
-    run = control.fetch(node, run_id)
-    assert run == record.load(node.state / run_id)
-    record.save(run, node.root / "saved")
-    assert record.load(node.root / "saved") == run
-    assert judge(run).outcome is Outcome.WELL
+    verdict = fetched_verdict(node, run_id)
+    for name in record.FILES:
+        assert (node.root / "fetched" / name).read_bytes() == (
+            node.state / run_id / name
+        ).read_bytes()
+    assert (verdict.findings, verdict.headline) == ([], "PASS: 4 s on CPU, memory and no GPU")
+    control.keep(node, verdict)
+    assert control.status(node).verdict == control.history(node)[0].verdict == verdict
 
     again = subprocess.run([*node.argv, "supervise", run_id], capture_output=True, text=True)
     assert "never resumed" in again.stderr
@@ -71,20 +87,20 @@ def test_a_live_run_refuses_a_second_and_is_inconclusive_when_stopped(node, load
     interrupted.set()
     assert control.follow(node, lambda _: None, interrupted).running
     assert node.commands == before + 1
-    assert "had not finished" in judge(control.fetch(node, loaded)).findings[0]
+    assert "had not finished" in fetched_verdict(node, loaded).findings[0]
 
     assert control.stop(node) is True
-    verdict = judge(control.fetch(node, loaded))
+    verdict = fetched_verdict(node, loaded)
     assert verdict.outcome is Outcome.NOT_PROVEN
     assert [finding[:19] for finding in verdict.findings] == ["The run was stopped"]
-    assert (node.root / "serving.service").exists()
+    assert len(list(node.root.glob("serving*"))) == 2
     assert not (node.root / "idle.service").exists()
 
 
 def test_an_orderly_reboot_fails(node, loaded):
     (node.root / "shutting-down").touch()
     signal_supervisor(node, signal.SIGTERM)
-    verdict = judge(control.fetch(node, loaded))
+    verdict = fetched_verdict(node, loaded)
     assert verdict.outcome is Outcome.FAILED
     assert "rebooted" in verdict.findings[0]
 
@@ -96,17 +112,21 @@ def test_a_power_cut_that_tears_the_files_fails(node, loaded):
     (folder / "run.json").write_text(json.dumps({**header, "boot_id": "the boot before"}))
     for name, torn in (("events.jsonl", b'{"t": 2.1, "ki'), ("samples.csv", b"17,2.")):
         (folder / name).write_bytes((folder / name).read_bytes() + torn + b"\0" * 50)
-    verdict = judge(control.fetch(node, loaded))
+    verdict = fetched_verdict(node, loaded)
     assert verdict.outcome is Outcome.FAILED
     assert "rebooted or lost power" in verdict.findings[0]
     assert "MiB free" in verdict.findings[0]
 
 
-def test_clean_up_restores_services_after_a_killed_supervisor(node, loaded):
+def test_a_killed_supervisor_takes_its_load_along_and_services_return(node, loaded):
+    wait_for(lambda: processes_in(node.state / loaded))
+    began = time.monotonic()
     signal_supervisor(node, signal.SIGKILL)
+    wait_for(lambda: not processes_in(node.state / loaded))
+    assert time.monotonic() - began < LONG.seconds - 10  # Not merely at stress-ng's own timeout.
     subprocess.run([*node.argv, "clean-up", loaded], env=node.env, check=True)
-    assert (node.root / "serving.service").exists()
-    assert "supervisor died" in judge(record.load(node.state / loaded)).findings[0]
+    assert len(list(node.root.glob("serving*"))) == 2
+    assert "supervisor died" in verdict_of(record.load(node.state / loaded)).findings[0]
 
 
 def test_a_node_without_the_role_names_it(node):

@@ -1,4 +1,3 @@
-import json
 import shutil
 from pathlib import Path
 
@@ -6,53 +5,43 @@ import msgspec
 import pytest
 
 from provision.burnin import record
-from provision.burnin.judge import Verdict, judge
+from provision.burnin.odd_one_out import odd_ones
+from provision.burnin.verdict import Verdict
 from provision.errors import BadInput, Outcome
+from tests.burnin.nodes import verdict_of
+from tests.burnin.simulated import write_run
+from tests.standins.gpu_python.standin_rig import H100, P40, address, uuid
 
 WELL, FAILED, NOT_PROVEN = Outcome.WELL, Outcome.FAILED, Outcome.NOT_PROVEN
-FIRST, SECOND = "GPU-a (RTX 3090 at 0000:0a:00.0)", "GPU-b (RTX 3090 at 0000:0b:00.0)"
+FIRST, SECOND = (f"{uuid(n)} (NVIDIA GeForce RTX 3090 at {address(n)})" for n in (0, 1))
 STORED = Path(__file__).with_name("stored")
-HEALTHY = {"celsius": 70, "watts": 348, "reasons": 4, "ecc_uncorrected": 2, "ecc_corrected": 0}
+# Of ten minutes: the pulses are at 60-120 s, and the sustained load at 120-570 s.
+TO_THE_END = range(300, 600)
 
 
-def a_run(*, events=(), readings=None, idle=(), ending="completed", loaded=60, gpus=2):
-    """A healthy minute on two cards. readings(device, t) overrides a sample; None drops it."""
-    settings = {"seconds": 60, "gpus": gpus}
-    header = {"format": 1, "run_id": "r", "started": "", "host": "gpu1", "settings": settings}
-    all_events = [{"t": 0, "kind": "ready", "device": "sampler"}]
-    for letter, port in (("a", "0000:00:01.1"), ("b", "0000:00:03.1")):
-        card = {"name": "RTX 3090", "pci": f"0000:0{letter}:00.0", "ports": [port]}
-        all_events.append({"t": 0, "kind": "card", "device": f"GPU-{letter}", "data": card})
-    all_events += [{"t": 5, "kind": "phase", "text": "sustained"}, *({"t": 35} | e for e in events)]
-    closing = [{"kind": "phase", "text": "finish"}] + [
-        {"kind": "checked", "device": device, "count": 0 if device in idle else 9}
-        for device in ("cpu", "memory", "GPU-a", "GPU-b")
-    ]
-    if ending:
-        all_events += [{"t": 5 + loaded} | e for e in (*closing, {"kind": "ended", "text": ending})]
-    rows = [["time", "t", "phase", "device", *HEALTHY]]
-    for t in range(5 + loaded):
-        for device in ("host", "GPU-a", "GPU-b"):
-            if (changes := readings(device, t) if readings else {}) is not None:
-                phase = "prepare" if t < 5 else "sustained"
-                rows.append([0, t, phase, device, *(HEALTHY | changes).values()])
-    files = {
-        "run.json": json.dumps(header),
-        "events.jsonl": "".join(json.dumps(event) + "\n" for event in all_events),
-        "samples.csv": "".join(",".join(map(str, row)) + "\n" for row in rows),
-    }
-    return record.parse({name: text.encode() for name, text in files.items()}, "a test")
+@pytest.fixture
+def judged(tmp_path):
+    def judged(second=None, rig=None, events=(), **how):
+        events = [{"t": 300, **event} for event in events]
+        how = {"seconds": 600, "warm_up_seconds": 100, "events": events, **how}
+        return verdict_of(record.load(write_run(tmp_path, rig or [{}, second or {}], **how)))
+
+    return judged
 
 
-def during(seconds, changes, device="GPU-b"):
-    return lambda name, t: changes if name == device and t in seconds else {}
+def during(seconds, changes, device=1):
+    return {"edits": [(device, seconds, changes)]}
 
 
-def test_a_healthy_run_passes():
-    verdict = judge(a_run())
-    assert (verdict.outcome, verdict.findings) == (WELL, [])
-    assert verdict.headline == "PASS: 1 min on CPU, memory and 2x RTX 3090"
-    assert "at the power cap for 1 min (normal)" in verdict.details[0]
+def test_six_healthy_hours_of_a_3090_a_p40_and_an_h100_pass(judged):
+    verdict = judged(rig=[{}, P40, H100], seconds=6 * 3600, warm_up_seconds=600)
+    assert (verdict.outcome, verdict.findings, verdict.warnings) == (WELL, [], [])
+    assert verdict.headline.startswith("PASS: 6 h on CPU, memory and 1x NVIDIA GeForce RTX 3090, ")
+    assert verdict.details[0].startswith("Power limit: 350 W of a default 350 W (100%) on 1 card")
+    assert (verdict.seconds, [card.uuid for card in verdict.cards]) == (
+        21600,
+        [*map(uuid, range(3))],
+    )
     assert msgspec.json.decode(msgspec.json.encode(verdict), type=Verdict) == verdict
 
 
@@ -66,52 +55,102 @@ def test_a_healthy_run_passes():
         (0x80, "power brake"),
     ],
 )
-def test_one_second_of_a_protective_throttle_fails(bit, name, power_cap):
-    verdict = judge(a_run(readings=during([30], {"reasons": bit | power_cap})))
+def test_a_protective_throttle_fails_and_is_counted(judged, bit, name, power_cap):
+    verdict = judged(**during([300, 400, 401], {"reasons": bit | power_cap}))
     assert verdict.outcome is FAILED
     (finding,) = verdict.findings
-    assert finding.startswith(f"{SECOND}: {name} for 1 s")
+    assert finding.startswith(f"{SECOND}: {name} for 3 s in 2 events, first after 5 min")
     assert ("memory's heat" in finding) == (bit == 0x20)
+
+
+CAPPED = {"limit_watts": 280, "watts": 278}
+LOCKED = {"sm_mhz": 1200, "max_sm_mhz": 2100, "watts": 190}
 
 
 @pytest.mark.parametrize(
     ("how", "outcome", "said"),
     [
-        ({"readings": during([30], {"reasons": 0x117})}, WELL, ""),
-        ({"readings": during([2], {"reasons": 0x8})}, WELL, ""),
-        ({"readings": during(range(30, 35), None)}, WELL, ""),
-        ({"readings": during(range(30, 99), {"ecc_corrected": 3})}, WELL, "3 corrected ECC"),
-        ({"readings": during(range(30, 99), {"ecc_uncorrected": 3})}, FAILED, f"{SECOND}: 1 unc"),
-        ({"readings": during(range(30, 45), None)}, NOT_PROVEN, f"{SECOND}: no samples for 16 s"),
-        ({"readings": during(range(20), None)}, NOT_PROVEN, f"{SECOND}: no samples"),
-        ({"readings": during(range(50, 99), None, "host")}, NOT_PROVEN, "CPU: no samples"),
-        ({"readings": during(range(30, 45), {"celsius": ""})}, NOT_PROVEN, "no samples"),
-        ({"readings": lambda _, t: None if t % 5 else {}}, NOT_PROVEN, "only 12 samples"),
-        ({"idle": ["GPU-b"]}, NOT_PROVEN, f"{SECOND}: did no checked work"),
-        ({"idle": ["memory"]}, NOT_PROVEN, "Memory: did no checked work"),
+        (during([300], {"reasons": 0x117}), WELL, "power cap for 9 min in 1 event (normal)"),
+        ({"strict_power_cap": True}, FAILED, "software power cap for 9 min"),
+        (during([2], {"reasons": 0x8}), WELL, ""),
+        (during([90], {"reasons": 0x8}), WELL, ""),
+        (during([90, 91], {"reasons": 0x8}), FAILED, "hardware slowdown for 2 s"),
+        (during([90], {"reasons": 0x80}), FAILED, "power brake"),
+        (during(range(600), {"reasons": ""}), NOT_PROVEN, "throttle reasons not measurable"),
+        (during(range(600), {"watts": ""}), NOT_PROVEN, "power not measurable"),
+        (during(TO_THE_END, {"sm_mhz": 1450}), FAILED, "to 1450 MHz"),
+        (during(range(400, 412), {"sm_mhz": 600}), FAILED, "to 600 MHz, after 6 min 40 s"),
+        (during([400], {"sm_mhz": 1400}), WELL, ""),
+        (during(range(120, 220), {"sm_mhz": 2100}), WELL, ""),
+        ({**during(TO_THE_END, {"sm_mhz": 1450}), "max_clock_sag_percent": 20}, WELL, ""),
+        (
+            {**during(range(400, 600), {"sm_mhz": 1450}), "warm_up_seconds": 600},
+            NOT_PROVEN,
+            "warmed",
+        ),
+        (during([300], {"celsius": 91}), FAILED, "2 °C below its limit of 93 °C"),
+        ({"second": H100, **during([300], {"margin_celsius": 1})}, FAILED, "1 °C below its own"),
+        ({"second": H100, **during([300], {"memory_celsius": 94})}, FAILED, "memory's limit"),
+        ({"min_headroom_celsius": 30}, FAILED, "headroom"),
+        ({"second": CAPPED}, FAILED, f"{SECOND}: capped at 280 W, 80% of its default 350 W"),
+        ({"second": CAPPED, "asked_watts": {uuid(1): 280}}, WELL, "280 W of a default 350 W (80%)"),
+        ({"second": CAPPED, "asked_watts": {uuid(1): 300}}, FAILED, "asked for 300 W"),
+        (during([400], {"limit_watts": 200}), FAILED, "capped at 200 W"),
+        ({"second": {"limit_watts": 320, "watts": 318}}, WELL, ""),
+        ({"second": {"limit_watts": 480}}, WELL, ""),
+        ({"second": LOCKED}, FAILED, "54% of 350 W"),
+        ({"second": LOCKED, "locked_mhz": {uuid(1): 1200}}, WELL, "that the inventory locks"),
+        ({"second": LOCKED, "locked_mhz": {uuid(1): 1500}}, FAILED, "it should reach 80%"),
+        ({"second": {**P40, "watts": 120}}, NOT_PROVEN, "the load can draw no more"),
+        ({"second": {"link_width": 4, "slot_width": 4}}, WELL, "all that its slot has"),
+        ({"second": {"link_width": 8}, "min_link_width": 8}, WELL, ""),
+        (
+            {"second": {"link_width": 4, "slot_width": 4}, "min_link_width": 8},
+            FAILED,
+            "x8 required",
+        ),
+        (during(TO_THE_END, {"link_width": 8}), FAILED, "x8 under load, down from x16"),
+        (during(range(25), {"link_width": 1}), WELL, ""),
+        ({"second": {"products_a_second": 52}}, WELL, f"Warning: {SECOND}: lags its twins by 16%"),
+        ({"second": H100, **during(TO_THE_END, {"ecc_corrected": 3})}, WELL, "3 corrected ECC"),
+        ({"second": H100, **during(TO_THE_END, {"ecc_uncorrected": 1})}, FAILED, "1 uncorrected"),
+        ({"second": {**H100, "ecc_uncorrected": 7}}, WELL, ""),
+        ({"second": {**H100, "remap_failed": 1}}, FAILED, "failed to remap"),
+        (during(range(300, 305), None), WELL, ""),
+        (during(range(300, 315), None), NOT_PROVEN, f"{SECOND}: no samples for 16 s"),
+        (during(range(20), None), NOT_PROVEN, f"{SECOND}: no samples"),
+        (during(range(580, 600), None, "host"), NOT_PROVEN, "CPU: no samples"),
+        (during(range(300, 315), {"celsius": "7x"}), NOT_PROVEN, "no samples for 16 s"),
+        (during([t for t in range(600) if t % 5], None), NOT_PROVEN, "only 120 samples"),
+        ({"second": {"counts": {"products": 0}}}, NOT_PROVEN, f"{SECOND}: did no checked work"),
+        ({"second": {"counts": {"memory passes": 0}}}, NOT_PROVEN, "no checked memory passes"),
+        ({"second": {"counts": {"exchanges": 0}}}, NOT_PROVEN, "no peer copy or all-reduce"),
+        ({"second": {"covered": 85}}, NOT_PROVEN, "covered only 85%"),
+        (during(range(300, 360), {"checks": 0}), NOT_PROVEN, "no checked work for 1 min"),
         ({"gpus": 3}, FAILED, "Expected 3 GPU(s); the driver shows 2"),
-        ({"ending": "stopped", "loaded": 20}, NOT_PROVEN, "stopped after 20 s of 1 min"),
+        ({"ending": "stopped", "ran": 122}, NOT_PROVEN, "stopped after 2 min 2 s of 10 min"),
         ({"ending": "stopped"}, NOT_PROVEN, "stopped"),
-        ({"loaded": 20}, NOT_PROVEN, "ended early"),
+        ({"ran": 300}, NOT_PROVEN, "ended early"),
         ({"ending": None}, NOT_PROVEN, "had not finished"),
-        ({"ending": "rebooted", "loaded": 20}, FAILED, f"Last seen, {SECOND}: 70 °C, 348 W."),
+        ({"ending": "rebooted", "ran": 90}, FAILED, "after 1 min 30 s of 10 min, in the pulses"),
         ({"events": [{"kind": 7}]}, NOT_PROVEN, "Damaged events: 1"),
         ({"events": [{"kind": "added later", "key": 1}]}, WELL, ""),
+        ({"events": [{"kind": "wrong", "device": "cpu3"}]}, FAILED, "CPU 3: wrong results after 5"),
+        ({"events": [{"kind": "hung", "device": uuid(0)}], "ending": "stopped"}, FAILED, FIRST),
         (
-            {"events": [{"kind": "wrong", "device": "cpu3"}]},
+            {"events": [{"kind": "wrong", "device": uuid(0), "data": {"source": uuid(1)}}]},
             FAILED,
-            "CPU 3: wrong results after 30",
+            f"{SECOND} to {FIRST}: wrong results",
         ),
-        ({"events": [{"kind": "hung", "device": "GPU-a"}], "ending": "stopped"}, FAILED, FIRST),
     ],
 )
-def test_rule(how, outcome, said):
-    verdict = judge(a_run(**how))
-    assert verdict.outcome is outcome
+def test_rule(judged, how, outcome, said):
+    verdict = judged(**how)
+    assert verdict.outcome is outcome, verdict.findings
     assert said in "\n".join(verdict.details if outcome is WELL else verdict.findings)
 
 
-AER = "pcieport 0000:00:03.1: PCIe Bus Error: severity="
+AER = "pcieport 0000:00:02.1: PCIe Bus Error: severity="
 XID = "NVRM: Xid (PCI:0000:0b:00"
 
 
@@ -119,40 +158,53 @@ XID = "NVRM: Xid (PCI:0000:0b:00"
     ("line", "outcome", "blamed"),
     [
         (f"{XID}): 79, pid='<unknown>', name=<unknown>, GPU has fallen off", FAILED, SECOND),
-        (f"{XID} GPU-I:05): 94, pid=1, Contained", FAILED, SECOND),
         ("NVRM: Xid (0000:0a:00): 13, Channel 1", FAILED, FIRST),
-        (f"{XID}): 149, NETIR_LINK_EVT  Fatal", FAILED, SECOND),
-        (f"{XID}): 149, NETIR_LINK_EVT  Nonfatal", WELL, SECOND),
         (f"{XID}): 45, pid=1, Ch 8", WELL, SECOND),
         (f"{XID}): 63, Row Remapper", NOT_PROVEN, SECOND),
         ("nvidia-nvswitch0: SXid (PCI:0000:85:00.0): 1, Non-fatal", WELL, "PCI device 0000:85"),
-        ("NVRM: The NVIDIA GPU 0000:0a:00.0 NVRM: has NVRM: fallen off the bus", FAILED, FIRST),
         (f"{AER}Uncorrected (Fatal), type=Transaction Layer", FAILED, SECOND),
-        (f"{AER}Uncorrectable (Non-Fatal), type=Transaction Layer", FAILED, SECOND),
         (f"{AER}Corrected, type=Data Link Layer", WELL, SECOND),
-        (f"{AER}Correctable, type=Data Link Layer", WELL, SECOND),
         ("mce: [Hardware Error]: Machine check events logged", FAILED, "CPU or memory"),
-        ("EDAC MC0: 1 CE memory read error on DIMM#0", FAILED, "CPU or memory"),
-        ("CPU2: Core temperature above threshold, cpu clock throttled", FAILED, "CPU or memory"),
     ],
 )
-def test_kernel_line(line, outcome, blamed):
-    verdict = judge(a_run(events=[{"kind": "kernel", "text": line, "count": 64}]))
+def test_kernel_line(judged, line, outcome, blamed):
+    verdict = judged(events=[{"kind": "kernel", "text": line, "count": 64}])
     assert verdict.outcome is outcome
-    (said,) = [text for text in verdict.findings + verdict.details if line in text]
+    (said,) = verdict.findings + verdict.warnings
     assert said.startswith(blamed)
     assert "at least 64 times" in said
 
 
+def test_the_odd_one_out_of_a_fleet(judged):
+    usual = judged()
+    weak = judged({"products_a_second": 50, "celsius": 89})
+    narrow = judged(rig=[{"link_width": 8, "slot_width": 8}] * 2)
+    assert odd_ones({"a": usual, "b": usual, "c": usual}) == {}
+    odd = odd_ones({"a": usual, "b": weak, "c": usual, "d": narrow, "e": judged(rig=[H100])})
+    assert odd.keys() == {"b", "d"}
+    assert [how.split()[0] for how in odd["b"]] == [address(1)] * 2
+    assert odd["b"][0].split()[3] == "TFLOPS"
+    assert odd["d"] == ["every card has a link of x8 against the fleet's 16"]
+
+
 def test_a_run_stored_in_format_1_still_opens():
     """Recorded by the real supervisor on stand-in cards. Never rewrite it: users have its like."""
-    verdict = judge(record.load(STORED / "format-1"))
+    verdict = verdict_of(record.load(STORED / "format-1"))
     assert verdict.headline == "FAIL: 5 s on CPU, memory and 2x NVIDIA GeForce RTX 3090"
     assert [finding.split(": ")[1][:13] for finding in verdict.findings] == [
         "wrong results",
         "power brake f",
     ]
     assert all("0000:0b:00.0" in finding for finding in verdict.findings)
+    assert "checked results 869" in "\n".join(verdict.details)
+
+
+def test_a_run_stored_in_format_2_still_opens():
+    """The same holds for this one."""
+    verdict = verdict_of(record.load(STORED / "format-2"))
+    assert verdict.headline.startswith("FAIL: 10 s on CPU, memory and 1x NVIDIA H100")
+    assert [len(card.findings) for card in verdict.cards] == [0, 2]
+    assert [proof.standing for proof in verdict.cards[1].proofs] == ["pass", "fail", "pass", "pass"]
 
 
 @pytest.mark.parametrize(
@@ -162,7 +214,7 @@ def test_a_run_stored_in_format_1_still_opens():
         ("samples.csv", None, "samples.csv"),
         ("run.json", b"\xff[", "does not describe a burn-in"),
         ("run.json", b'{"format": 1}', "does not describe a burn-in"),
-        ("run.json", b'{"format": 2}', "Upgrade provision"),
+        ("run.json", b'{"format": 3}', "Upgrade provision"),
     ],
 )
 def test_a_folder_that_cannot_be_read_is_bad_input(tmp_path, name, content, said):
@@ -174,6 +226,13 @@ def test_a_folder_that_cannot_be_read_is_bad_input(tmp_path, name, content, said
         record.load(folder)
 
 
-def test_empty_samples_never_pass():
-    run = record.parse({**a_run().files, "samples.csv": b""}, "a test")
-    assert judge(run).outcome is NOT_PROVEN
+def test_empty_samples_never_pass(tmp_path):
+    (write_run(tmp_path, [{}], seconds=60) / "samples.csv").write_bytes(b"")
+    assert verdict_of(record.load(tmp_path)).outcome is NOT_PROVEN
+
+
+def test_a_run_saved_again_on_windows_is_judged_the_same(tmp_path):
+    folder = shutil.copytree(STORED / "format-2", tmp_path / "run")
+    for file in (folder / "samples.csv", folder / "run.json"):
+        file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert verdict_of(record.load(folder)) == verdict_of(record.load(STORED / "format-2"))

@@ -1,10 +1,33 @@
-"""What the GPU loads' checkers raise."""
+"""What the GPU loads share."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
 
 
 class WrongResult(Exception):
     """The card got a known answer wrong, so there is nothing to compare later results with."""
 
 
-def require_caught(caught: bool, checker: str) -> None:
+def require_caught(caught: object, checker: str) -> None:
     if not caught:
         raise WrongResult(f"{checker} missed a planted error")
+
+
+def random_words(count: int, seed: int) -> Any:
+    """On the CPU, with all 64 bits random."""
+    generator = torch.Generator().manual_seed(seed)
+    return torch.empty(count, dtype=torch.int64).random_(-(1 << 63), None, generator=generator)
+
+
+def seconds_for(work: Callable[[], object], device: str) -> float:
+    def now() -> float:
+        if device != "cpu":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    began = now()
+    work()
+    return now() - began

@@ -4,14 +4,45 @@ import argparse
 import gzip
 import json
 import shutil
+import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 from . import store, systemd
-from .layout import FAULTS, FINISH, NOT_INSTALLED, PREPARE, Settings
+from .layout import EVENTS, FAULTS, FINISH, HEADER, NOT_INSTALLED, PREPARE, VERDICT, Settings
 
+START_SECONDS = 120
 STOP_SECONDS = 180
+PROGRAM = Path(__file__).resolve().parent
+# Prints each library that an interpreter lacks, without the seconds that importing it takes.
+_LACKING = (
+    "import importlib.util as u, sys; print(*(n for n in sys.argv[1:] if not u.find_spec(n)))"
+)
+
+
+def survey(state: Path, settings: Settings) -> None:
+    """Print, as JSON, what a run would meet here: cards, active units, missing programs."""
+    cards: list[str] = []
+    lacking = [] if shutil.which("stress-ng") else ["stress-ng"]
+    if settings.python:
+        try:
+            argv = [settings.python, "-c", _LACKING, "torch"]
+            lacking += subprocess.check_output(argv, text=True, timeout=60).split()
+        except (OSError, subprocess.SubprocessError):
+            lacking.append("python")
+    if settings.python and "python" not in lacking and not systemd.is_present():
+        argv = [settings.python, str(PROGRAM), "list-gpus"]
+        listed = subprocess.run(argv, capture_output=True, text=True, timeout=60)
+        cards = [line for line in listed.stdout.splitlines() if line.startswith("GPU-")]
+    found = {
+        "running": state.is_dir() and store.is_running(state),
+        "lacking": lacking,
+        "cards": cards,
+        "units": [unit["Id"] for unit in systemd.active_units(settings.pause_units)],
+    }
+    print(json.dumps(found))
 
 
 def start(state: Path, settings: Settings) -> int:
@@ -30,6 +61,30 @@ def start(state: Path, settings: Settings) -> int:
     if started.returncode == systemd.NO_SUCH_UNIT:
         return NOT_INSTALLED
     raise store.Refused(f"{unit} did not start: {started.stderr.strip()}")
+
+
+def detach(state: Path, settings: Settings) -> None:
+    """Start a run in a session of its own, where there is no systemd, and print its id."""
+    state.mkdir(parents=True, exist_ok=True)
+    store.refuse_if_running(state)
+    folder = store.create(state, settings)
+    log = folder / "supervisor.log"
+    with log.open("w") as output:
+        supervisor = subprocess.Popen(
+            [sys.executable, PROGRAM, "--state", state, "supervise", folder.name],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    deadline = time.monotonic() + START_SECONDS
+    while supervisor.poll() is None and store.latest(state) != folder:
+        if time.monotonic() > deadline:
+            supervisor.kill()
+        time.sleep(0.1)
+    if store.latest(state) != folder:
+        raise store.Refused(f"the run did not start: {log.read_text().strip()}")
+    print(folder.name)
 
 
 def run(state: Path, settings: Settings) -> None:
@@ -76,8 +131,27 @@ def status(state: Path) -> None:
         "phase": phases[-1]["text"] if phases else PREPARE,
         "faulty": any(event["kind"] in FAULTS for event in events),
         "samples": samples,
+        "verdict": store.read_verdict(folder),
     }
     print(json.dumps(progress))
+
+
+def history(state: Path) -> None:
+    """Print each run that is over as JSON, the latest first."""
+    folders = {path.parent.resolve() for path in state.glob(f"*/{EVENTS}")}
+    if folders and store.is_running(state):
+        folders.discard(store.latest(state) or state)
+    runs = [
+        {"run_id": folder.name, "verdict": store.read_verdict(folder)}
+        for folder in sorted(folders, reverse=True)
+        if (folder / HEADER).exists()
+    ]
+    print(json.dumps(runs))
+
+
+def keep(folder: Path) -> None:
+    """Keep the verdict on stdin with its run, so that nobody need fetch the run again."""
+    (folder / VERDICT).write_bytes(sys.stdin.buffer.read())
 
 
 def stop(state: Path) -> None:
@@ -91,7 +165,8 @@ def stop(state: Path) -> None:
     while store.is_running(state):
         if time.monotonic() > deadline:
             unit = f"provision-burnin@{folder.name}"
-            raise store.Refused(f'the run does not stop. "systemctl stop {unit}" kills it.')
+            how = f'"systemctl stop {unit}"' if systemd.is_present() else "Restarting the container"
+            raise store.Refused(f"the run does not stop. {how} kills it.")
         time.sleep(0.2)
     print("true")
 
@@ -105,18 +180,31 @@ def export(folder: Path, name: str, offset: int, length: int) -> None:
         sys.stdout.buffer.write(gzip.compress(file.read(length), compresslevel=3))
 
 
-def sample_gpus() -> None:
-    """Print each card's readings every second."""
+def _nvml_sampler() -> Any:
+    sys.path.append(str(PROGRAM / "lib"))  # For a container's Python that lacks nvidia-ml-py.
     from . import nvml_sampler
 
-    nvml_sampler.main()
+    return nvml_sampler
+
+
+def list_gpus() -> None:
+    """Print the UUID of each card that is ours."""
+    print(*_nvml_sampler().find_cards(), sep="\n")
+
+
+def sample_gpus() -> None:
+    """Print each card's readings every second."""
+    _nvml_sampler().main()
 
 
 def load_gpu(device: str) -> int:
-    """Load one card from the first line on stdin until the second."""
+    """Load one card, as ordered on stdin."""
     from . import gpu_worker
 
     return gpu_worker.main(device)
+
+
+_ON_CARDS = (list_gpus, sample_gpus, load_gpu)
 
 
 def _settings(text: str) -> Settings:
@@ -128,13 +216,14 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--state", type=Path, default=Path("/var/lib/provision/burnin"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     added = {}
-    for command in (start, run, status, stop, supervise, clean_up, export, sample_gpus, load_gpu):
+    with_settings, on_a_run = (survey, start, detach, run), (supervise, clean_up, export, keep)
+    for command in (*with_settings, status, history, stop, *on_a_run, *_ON_CARDS):
         name = command.__name__.replace("_", "-")
         added[command] = commands.add_parser(name, help=command.__doc__)
         added[command].set_defaults(command=command)
-    for command in (start, run):
+    for command in with_settings:
         added[command].add_argument("settings", type=_settings, help="as JSON")
-    for command in (supervise, clean_up, export):
+    for command in on_a_run:
         added[command].add_argument("run_id")
     added[export].add_argument("name")
     added[export].add_argument("offset", type=int)
@@ -148,10 +237,10 @@ def main() -> int:
     command, state = arguments.pop("command"), arguments.pop("state").resolve()
     if "run_id" in arguments:
         arguments["folder"] = state / arguments.pop("run_id")
-    elif command not in (sample_gpus, load_gpu):
+    elif command not in _ON_CARDS:
         arguments["state"] = state
     try:
         return command(**arguments) or 0
-    except (ImportError, OSError, store.Refused) as error:
+    except (ImportError, OSError, subprocess.SubprocessError, store.Refused) as error:
         print(error, file=sys.stderr)
         return NOT_INSTALLED if isinstance(error, ImportError) else 1

@@ -1,13 +1,15 @@
 """The supervisor's end of the NVML sampler and the GPU workers, which print JSON lines."""
 
 import json
+import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from .layout import NOT_INSTALLED, SAMPLER, Settings
+from .layout import LINKS, NOT_INSTALLED, PRODUCTS, SAMPLER, Settings
 from .process import Process
 from .recorder import Recorder
 
@@ -16,7 +18,7 @@ PROGRAM = Path(__file__).resolve().parent
 
 
 class Child(ABC):
-    """Ends in a "died", "hung" or "unable" event unless it keeps reporting until told to stop."""
+    """Ends in a "died", "hung" or "unable" event unless it keeps reporting until it is finished."""
 
     def __init__(
         self,
@@ -32,7 +34,7 @@ class Child(ABC):
         self.alive = True
         self._recorder = recorder
         self._settings = settings
-        self._told_to_stop = False
+        self.finished = False
         self._expect_word_within(settings.prepare_seconds)
         argv = [settings.python or sys.executable, str(PROGRAM), command]
         self._process = Process(argv, recorder.folder, niceness, env)
@@ -47,12 +49,12 @@ class Child(ABC):
         code = self._process.returncode
         if code is not None:
             self.discard()
-            if code or not self._told_to_stop:
+            if not self.finished:
                 kind = "unable" if code == NOT_INSTALLED else "died"
-                self._recorder.event(kind, self.device, self._process.how_it_ended())
+                self._blame(kind, self._process.how_it_ended())
         elif self._recorder.now() > self._deadline:
             self.discard()
-            self._recorder.event("hung", self.device, f"no answer for {self._patience:g} s")
+            self._blame("hung", f"no answer for {self._patience:g} s")
 
     def discard(self) -> None:
         if self.alive:
@@ -62,6 +64,9 @@ class Child(ABC):
     def _expect_word_within(self, seconds: float) -> None:
         self._patience = seconds
         self._deadline = self._recorder.now() + seconds
+
+    @abstractmethod
+    def _blame(self, kind: str, text: str) -> None: ...
 
     @abstractmethod
     def _receive(self, message: Message) -> None: ...
@@ -77,9 +82,19 @@ class Sampler(Child):
         super().__init__(SAMPLER, "sample-gpus", 0, {}, recorder, settings)
         self.cards: dict[str, Message] = {}
         self._on_sample = on_sample
+        self._last_read = ""
+
+    def _blame(self, kind: str, text: str) -> None:
+        uuids = list(self.cards)
+        if kind == "hung" and self.ready and uuids:  # They are read in turn.
+            stuck = dict(pairwise(uuids)).get(self._last_read, uuids[0])
+            self._recorder.event(kind, stuck, f"NVML gave {text}")
+        else:
+            self._recorder.event(kind, SAMPLER, text)
 
     def _receive(self, message: Message) -> None:
         kind, device = message["kind"], message.get("device", "")
+        self._last_read = device
         if kind == "sample":
             self._on_sample(device, message["data"])
         elif kind == "card":
@@ -95,38 +110,58 @@ class Sampler(Child):
 
 class Worker(Child):
     NICENESS = 5  # Below the sampler and above stress-ng, so that the card is kept fed.
+    ENVIRONMENT: ClassVar = {
+        "OMP_NUM_THREADS": "1",
+        # The exchange stays within this machine.
+        "NCCL_SOCKET_IFNAME": "lo",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_IB_DISABLE": "1",
+    }
 
-    def __init__(self, uuid: str, recorder: Recorder, settings: Settings) -> None:
+    def __init__(
+        self, uuid: str, env: Mapping[str, str], recorder: Recorder, settings: Settings
+    ) -> None:
         # By UUID, because CUDA and NVML number the cards differently.
-        env = {"CUDA_VISIBLE_DEVICES": uuid, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        env = {**env, **self.ENVIRONMENT, "CUDA_VISIBLE_DEVICES": uuid}
         super().__init__(uuid, "load-gpu", self.NICENESS, env, recorder, settings)
-        self.checks = 0
+        self.started = self._exchanging = False
+        self._work: Message = {"counts": {}}
 
-    def begin(self, until: float) -> None:
-        if self.alive:
-            self._process.tell("load")
-            self._expect_word_within(self._settings.hang_seconds)
+    @property
+    def checks(self) -> int:
+        return int(self._work["counts"].get(PRODUCTS, 0))
 
-    def wind_down(self, early: bool) -> None:
-        if self.alive and self.ready:
-            self._told_to_stop = True
-            self._process.tell("stop")
-            self._expect_word_within(self._settings.hang_seconds)
-        else:
-            self.discard()
+    def order(self, do: str, **details: object) -> None:
+        if self.alive and not self.finished:
+            self._process.tell(json.dumps({"do": do, **details}))
+            if self._patience == math.inf:
+                self._expect_word_within(self._settings.hang_seconds)
 
     def discard(self) -> None:
         if self.alive:
-            self._recorder.event("checked", self.device, count=self.checks)
+            self._recorder.event("checked", self.device, count=self.checks, data=self._work)
         super().discard()
+
+    def _blame(self, kind: str, text: str) -> None:
+        # One that waits for a faulty peer is not at fault itself.
+        self._recorder.event("stalled" if self._exchanging else kind, self.device, text)
 
     def _receive(self, message: Message) -> None:
         kind = message["kind"]
         if kind == "checked":
-            self.checks += message["count"]
+            self._work = message["data"]
+        elif kind in ("exchanging", "exchanged"):
+            self._exchanging = kind == "exchanging"
+            # Longer, so that a hung peer is found out first.
+            self._expect_word_within(self._settings.hang_seconds + 2 * self._exchanging)
+        elif kind in ("started", "finished"):
+            self.started, self.finished = True, kind == "finished"
+            self._expect_word_within(math.inf)  # It waits for the others, who have deadlines.
         elif kind == "ready":
             self.ready = True
-            self._expect_word_within(float("inf"))  # It waits for the others, who have deadlines.
             self._recorder.event(kind, self.device, message["text"], data=message["data"])
         else:
-            self._recorder.recurring_event(self.device, kind, self.device, message["text"])
+            device = LINKS if message.get("device") == LINKS else self.device
+            data = message.get("data", {})
+            key = f"{kind} {device} {data}"
+            self._recorder.recurring_event(key, kind, device, message["text"], data=data)

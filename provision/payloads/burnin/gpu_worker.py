@@ -1,74 +1,79 @@
-"""Loads one card. It starts at a line on stdin, and stops at the next one or at the end."""
+"""Loads one card, as the supervisor orders with a line of JSON at a time."""
 
-import select
-import sys
+import json
+import queue
+import threading
 import time
 from typing import Any
 
-import torch
-
+from . import schedule
 from .checker import WrongResult
+from .gpu_loads import Loads, why_unusable
+from .layout import IDLE
 from .messages import say
-from .patterns import Patterns
-from .products import Products, size_for
 
-MEMORY_PERCENT = 92
-PRODUCT_SECONDS = 1.0
-PAIRS_BETWEEN_WAITS = 4
-CPU_BYTES = 32 << 20
+REPORT_SECONDS = 0.5
 
 
-def _free_bytes(device: str) -> int:
-    if device == "cpu":
-        return CPU_BYTES
-    torch.cuda.empty_cache()
-    return int(torch.cuda.mem_get_info()[0])
+class Orders:
+    def __init__(self) -> None:
+        self._queue: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def next(self, timeout: float | None = None) -> dict[str, Any]:
+        """Empty if none came in time."""
+        try:
+            return self._queue.get(timeout=timeout)
+        except queue.Empty:
+            return {}
+
+    def _read(self) -> None:
+        with open(0, "rb", buffering=0, closefd=False) as lines:
+            for line in lines:
+                self._queue.put(json.loads(line))
+        for _ in range(2):
+            self._queue.put({"do": "stop"})
 
 
-def _number_type(device: str) -> tuple[Any, str]:
-    if device == "cpu" or torch.cuda.get_device_capability()[0] < 7:  # No tensor cores.
-        return torch.float32, "FP32"
-    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-    return torch.float16, "FP16"
-
-
-def _cycle(products: Products, patterns: Patterns) -> None:
-    """The patterns sit in memory while the products heat the card."""
-    patterns.write()
-    done = wrong = 0
-    until = time.monotonic() + PRODUCT_SECONDS
-    while not done or time.monotonic() < until:
-        wrong += products.run(PAIRS_BETWEEN_WAITS)
-        done += 2 * PAIRS_BETWEEN_WAITS
-    if wrong:
-        say("wrong", text=f"{wrong} of {done} matrix products differ from the exact answer")
-    if blocks := patterns.wrong_words_by_block():
-        where = f"in {len(blocks)} block(s) from block {min(blocks)}"
-        say("wrong", text=f"{sum(blocks.values())} word(s) of memory read back wrong, {where}")
-    say("checked", count=done + 1)
-
-
-def _order(timeout: float | None) -> bytes | None:
-    # Unbuffered, or select() would miss a line that arrived together with the one before.
-    with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as orders:
-        return orders.readline().strip() if select.select([orders], [], [], timeout)[0] else None
+def _work(loads: Loads, orders: Orders) -> None:
+    phase, began, length = IDLE, 0.0, 0.0
+    next_report = wait = 0.0
+    while (order := orders.next(wait)).get("do") != "stop":
+        if order.get("do") == "exchange":
+            loads.exchange()
+        elif order:
+            phase, began, length = order["phase"], order["began"], order["length"]
+        elapsed = time.monotonic() - began
+        start, end = schedule.burst(phase, elapsed, length)
+        wait = min(max(0, start - elapsed), REPORT_SECONDS)
+        if not wait:
+            loads.step(phase, end - elapsed)
+        if time.monotonic() >= next_report:
+            next_report = time.monotonic() + REPORT_SECONDS
+            loads.report()
 
 
 def main(device: str) -> int:
-    dtype, type_name = _number_type(device)
-    size = size_for(_free_bytes(device))
+    if problem := why_unusable(device):
+        say("unable", text=problem)
+        say("finished")
+        return 1
+    orders = Orders()
     try:
-        products = Products(device, dtype, size)
-        free = _free_bytes(device)
-        patterns = Patterns(device, free * MEMORY_PERCENT // 100)
+        loads = Loads(device)
+        say("started")
+        if (order := orders.next())["do"] == "stop":
+            return 0
+        if len(order["members"]) > 1:
+            loads.join(order["members"], order["rank"])
+        loads.fill()
     except WrongResult as error:
         say("wrong", text=str(error))
+        say("finished")
         return 1
-    memory = f"{patterns.bytes >> 20} of {free >> 20} MiB free"
-    data = {"torch": str(torch.__version__), "pattern_bytes": patterns.bytes, "free_bytes": free}
-    say("ready", text=f"{type_name} products of order {size}, patterns over {memory}", data=data)
-    if _order(timeout=None) != b"stop":
-        _cycle(products, patterns)
-        while _order(timeout=0) is None:
-            _cycle(products, patterns)
+    _work(loads, orders)
+    loads.finish()
+    loads.report()
+    say("finished")
+    orders.next()  # A peer may still be reading our buffers. The supervisor ends us all at once.
     return 0

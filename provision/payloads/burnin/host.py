@@ -1,10 +1,19 @@
 """The CPU and memory, as /proc and /sys show them."""
 
+import math
 import os
+import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path("/")
+CONTAINER_MARKS = (
+    "run/systemd/container",
+    "run/.containerenv",
+    ".dockerenv",
+    "run/secrets/kubernetes.io",
+)
 CPU_SENSORS = ("coretemp", "k10temp", "zenpower", "cpu_thermal")
 # AMD's sensors name no limit, and some of its parts run at 95 °C by design.
 DEFAULT_CPU_LIMIT = 100
@@ -27,21 +36,61 @@ def _table(path: Path) -> dict[str, int]:
     return {row[0].rstrip(":"): int(row[1]) for row in rows}
 
 
-def _cgroup_room(root: Path) -> Iterator[int]:
+def in_container(root: Path = ROOT) -> bool:
+    return any((root / mark).exists() for mark in CONTAINER_MARKS)
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """Ours and those that enclose it, in either version."""
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        if controllers == "memory":
-            mount, limits = "sys/fs/cgroup/memory", ["memory.limit_in_bytes"]
-            usage, cache = "memory.usage_in_bytes", "total_inactive_file"
-        elif not controllers:
-            mount, limits = "sys/fs/cgroup", ["memory.max", "memory.high"]
-            usage, cache = "memory.current", "inactive_file"
-        else:
-            continue
-        ours = Path(path.lstrip("/"))
-        for group in (root / mount / level for level in (ours, *ours.parents)):
-            used = (_number(group / usage) or 0) - _table(group / "memory.stat").get(cache, 0)
-            yield from (limit - used for name in limits if (limit := _number(group / name)))
+        if not controllers or controller in controllers.split(","):
+            mount, ours = root / "sys/fs/cgroup" / controllers, Path(path.lstrip("/"))
+            yield from (mount / level for level in (ours, *ours.parents))
+
+
+def _cgroup_room(root: Path) -> Iterator[int]:
+    for group in _cgroups(root, "memory"):
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            if limit := _number(group / name):
+                used = _number(group / "memory.current") or _number(group / "memory.usage_in_bytes")
+                stat = _table(group / "memory.stat")
+                yield (
+                    limit
+                    - (used or 0)
+                    + stat.get("total_inactive_file", stat.get("inactive_file", 0))
+                )
+
+
+def cpu_quota(root: Path = ROOT) -> float:
+    """In CPUs. A cgroup that overdraws it is frozen whole, with the workers and the sampler."""
+    quotas = [math.inf]
+    for group in _cgroups(root, "cpu"):
+        old = f"{_text(group / 'cpu.cfs_quota_us')} {_text(group / 'cpu.cfs_period_us')}"
+        quota, _, period = (_text(group / "cpu.max") or old).partition(" ")
+        if quota.isdigit():
+            quotas.append(int(quota) / int(period))
+    return min(quotas)
+
+
+def shared_memory_bytes(root: Path = ROOT) -> int:
+    folder = root / "dev/shm"
+    return shutil.disk_usage(folder).free if os.access(folder, os.W_OK) else 0
+
+
+def describe(root: Path = ROOT) -> dict[str, object]:
+    def field(name: str, pattern: str) -> str:
+        found = re.search(pattern, _text(root / name), re.MULTILINE)
+        return found[1] if found else ""
+
+    return {
+        "os": field("etc/os-release", r'^PRETTY_NAME="?([^"\n]*)'),
+        "cpu": field("proc/cpuinfo", r"^model name\s*: (.*)"),
+        "threads": os.cpu_count(),
+        "memory_mib": _table(root / "proc/meminfo").get("MemTotal", 0) >> 10,
+        "board": _text(root / "sys/class/dmi/id/board_name"),
+        "bios": _text(root / "sys/class/dmi/id/bios_version"),
+    }
 
 
 def available_bytes(root: Path = ROOT) -> int:

@@ -4,13 +4,13 @@ import os
 import re
 from pathlib import Path
 
+from .host import in_container
 from .recorder import Recorder
 
-CONTAINER_MARKS = ("run/systemd/container", "run/.containerenv", ".dockerenv")
 RECORDS_A_POLL = 500
 ABOUT_HARDWARE = re.compile(
     r"NVRM|SXid|AER:|PCIe Bus Error|Hardware Error|Machine check|EDAC|mce:"
-    r"|temperature above threshold|[Oo]ut of memory"
+    r"|temperature (is )?above threshold|[Oo]ut of memory"
 )
 VARIES_BETWEEN_REPEATS = re.compile(r"pid=\S+|0x[0-9a-f]+|\b[0-9a-f]{8,}\b|\{\d+\}")
 
@@ -19,7 +19,7 @@ class KernelLog:
     def __init__(self, recorder: Recorder, root: Path = Path("/")) -> None:
         self._recorder = recorder
         self._log: int | None = None
-        if any((root / mark).exists() for mark in CONTAINER_MARKS):
+        if in_container(root):
             self._unseen("in a container it belongs to the host")
             return
         try:

@@ -1,31 +1,47 @@
-"""What a stored run is made of. docs/burnin.md describes it.
+"""What a stored run is made of. docs/burnin-format.md describes it.
 
 Columns, keys and event kinds may be added. Raise FORMAT when a reader that ignored the addition
 would give a wrong verdict, and keep reading every earlier format.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-FORMAT = 1
+FORMAT = 2
 
 NOT_INSTALLED = 127  # The exit status for a missing program or library, as in a shell.
 
 HEADER = "run.json"
 EVENTS = "events.jsonl"
 SAMPLES = "samples.csv"
+VERDICT = "verdict.json"
 
 # Values of "device", besides the UUID of a card.
 HOST = "host"
 CPU = "cpu"
 MEMORY = "memory"
 SAMPLER = "sampler"
+LINKS = "links"
 
 PREPARE = "prepare"
+IDLE = "idle"
+RAMP = "ramp"
+PULSES = "pulses"
 SUSTAINED = "sustained"
+COOL_DOWN = "cool-down"
 FINISH = "finish"
+PHASES = (PREPARE, IDLE, RAMP, PULSES, SUSTAINED, COOL_DOWN, FINISH)
+LOADED = (RAMP, PULSES, SUSTAINED)
 
-FAULTS = ("wrong", "died", "hung", "lost", "overheated")
+# What a worker counts.
+PRODUCTS = "products"
+MEMORY_PASSES = "memory passes"
+HOST_COPIES = "host copies"
+EXCHANGES = "exchanges"
+
+DEFAULT_GPU_CELSIUS = 90  # For a card that names no limit.
+
+FAULTS = ("wrong", "died", "hung", "stalled", "lost", "overheated")
 
 COLUMNS = (
     "time",
@@ -48,6 +64,14 @@ COLUMNS = (
     "link_width",
     "link_replays",
     "checks",
+    "margin_celsius",
+    "power_cap_ms",
+    "sw_thermal_ms",
+    "hw_thermal_ms",
+    "power_brake_ms",
+    "remapped_corrected",
+    "remapped_uncorrected",
+    "remap_failed",
 )
 
 
@@ -57,10 +81,21 @@ class Settings:
 
     seconds: int
     gpus: int = 0
-    python: str | None = None
-    pause_units: Sequence[str] = ()
+    python: str | None = None  # An interpreter with PyTorch.
+    pause_units: Sequence[str] = ()  # Names or patterns.
     memory_percent: int = 80
     max_gpu_celsius: int | None = None
     prepare_seconds: int = 600
     hang_seconds: int = 120
     gap_seconds: int = 10
+    # What the inventory asked of a card, by UUID.
+    asked_watts: Mapping[str, float] = field(default_factory=dict)
+    locked_mhz: Mapping[str, int] = field(default_factory=dict)
+    warm_up_seconds: int = 600
+    max_clock_sag_percent: int = 10
+    min_headroom_celsius: int = 3
+    min_power_percent: int = 80
+    min_limit_percent: int = 90
+    max_lag_percent: int = 10
+    min_link_width: int | None = None
+    strict_power_cap: bool = False

@@ -1,47 +1,109 @@
-"""Fills a card's memory with words that depend on their address, and reads them back."""
+"""Fills a card's memory with patterns, and compares every word.
 
-import numpy as np
+A word is its column's pattern XOR its row's key. Checking takes the columns off again in place,
+after which a row's least and greatest word must both be its key. So a pass is two writes and two
+reads of each cell, all of them checked, and nothing else crosses the memory bus.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
 import torch
 
-from .checker import require_caught
+from .checker import WrongResult, random_words, require_caught
 
-LARGEST_BLOCK_WORDS = 1 << 24
-# Odd, so multiplying by either modulo 2**32 keeps distinct numbers distinct.
-WORD_SCRAMBLER = 0x9E3779B1
-BLOCK_SCRAMBLER = 0x85EBCA6B
+WORD = 8
+ROW_WORDS = 8192
+LARGEST_BLOCK = 256 << 20
+FEWEST_BLOCKS = 128
 
 
 class Patterns:
     def __init__(self, device: str, budget_bytes: int) -> None:
-        words = min(LARGEST_BLOCK_WORDS, 1 << (budget_bytes // 4 // 128).bit_length() - 1)
-        offsets = np.arange(words, dtype=np.uint32) * np.uint32(WORD_SCRAMBLER)
-        self._offsets = torch.from_numpy(offsets.view(np.int32)).to(device)
-        self._scratch = torch.empty_like(self._offsets)
-        count = budget_bytes // (4 * words) - 2
-        self._blocks = [torch.empty_like(self._offsets) for _ in range(count)]
-        self._pass = 0
-        self.bytes = 4 * words * count
-        self.write()
-        self._blocks[-1][-1] ^= 1
-        require_caught(self._wrong_words(count - 1) > 0, "the memory check")
+        self._device = device
+        block_bytes = min(LARGEST_BLOCK, 1 << (budget_bytes // FEWEST_BLOCKS).bit_length() - 1)
+        self._width = min(ROW_WORDS, block_bytes // WORD)
+        rows = block_bytes // WORD // self._width
+        self.blocks: list[Any] = []
+        try:
+            for _ in range(budget_bytes // block_bytes):
+                self.blocks.append(torch.empty(rows, self._width, dtype=torch.int64, device=device))
+        except torch.cuda.OutOfMemoryError:
+            del self.blocks[-1:]  # The report says how much was covered.
+        self.bytes = block_bytes * len(self.blocks)
+        self.steps_a_pass = 2 * len(self.blocks)
+        self._keys = torch.empty(len(self.blocks), rows, 1, dtype=torch.int64, device=device)
+        self._least, self._greatest = torch.empty_like(self._keys), torch.empty_like(self._keys)
+        self._passes = 0
+        self._results: list[str] = []
+        self._steps = self._pass()
+        self.queue(len(self.blocks))
+        self.blocks[-1][-1, -1] ^= 1
+        self.finish_pass()
+        (found,) = self.collect()
+        require_caught(self._bad_rows()[-1], "the memory check")
+        if self._bad_rows()[:-1].any():
+            raise WrongResult(f"{found} (one row's error was planted)")
 
-    def write(self) -> None:
-        """All of it is written before any is read, or two addresses could share a cell unseen."""
-        self._pass += 1
-        for index, block in enumerate(self._blocks):
-            torch.bitwise_xor(self._offsets, self._key(index), out=block)
+    def queue(self, steps: int) -> None:
+        """A step writes or checks one block. Only the last of a pass waits for the card."""
+        for _ in range(steps):
+            if not next(self._steps, False):
+                self._steps = self._pass()
+                next(self._steps)
 
-    def wrong_words_by_block(self) -> dict[int, int]:
-        counts = map(self._wrong_words, range(len(self._blocks)))
-        return {index: count for index, count in enumerate(counts) if count}
+    def finish_pass(self) -> None:
+        for _ in self._steps:
+            pass
 
-    def _wrong_words(self, index: int) -> int:
-        torch.bitwise_xor(self._blocks[index], self._key(index), out=self._scratch)
-        wrong = self._scratch != self._offsets
-        return int(wrong.sum()) if wrong.any() else 0
+    def collect(self) -> list[str]:
+        """For each pass that has ended, what was wrong; empty if nothing was."""
+        results, self._results = self._results, []
+        return results
 
-    def _key(self, index: int) -> int:
-        """Each second pass is the inverse of the one before, so every bit holds both values."""
-        pair, inverted = divmod(self._pass, 2)
-        key = (pair * len(self._blocks) + index) * BLOCK_SCRAMBLER % (1 << 32) - (1 << 31)
-        return ~key if inverted else key
+    def _pass(self) -> Iterator[bool]:
+        """All is written before any is read, or two addresses could share a cell unseen."""
+        columns = self._next_pattern()
+        for block, keys in zip(self.blocks, self._keys, strict=True):
+            torch.bitwise_xor(columns, keys, out=block)
+            yield True
+        for block, *bounds in zip(self.blocks, self._least, self._greatest, strict=True):
+            block.bitwise_xor_(columns)
+            torch.aminmax(block, dim=1, keepdim=True, out=tuple(bounds))
+            yield True
+        self._results.append(self._what_is_wrong())
+
+    def _next_pattern(self) -> Any:
+        """In turn: each word's own address, its inverse, random words, their inverse."""
+        pair, inverted = divmod(self._passes, 2)
+        self._passes += 1
+        count = self._keys.numel()
+        if inverted:
+            # Not the columns, so that each bit takes its other value in both writes.
+            self._keys.bitwise_not_()
+            return self._columns
+        if pair % 2:
+            columns, keys = random_words(self._width + count, pair).split([self._width, count])
+        else:
+            columns = torch.arange(self._width) * WORD
+            keys = torch.arange(count) * (WORD * self._width)
+        self._keys.copy_(keys.view_as(self._keys))
+        self._columns: Any = columns.to(self._device)
+        return self._columns
+
+    def _bad_rows(self) -> Any:
+        return ((self._least != self._keys) | (self._greatest != self._keys)).flatten()
+
+    def _what_is_wrong(self) -> str:
+        bad = self._bad_rows()
+        if not bad.any():
+            return ""
+        rows = bad.nonzero().flatten()
+        first = int(rows[0])
+        key = self._keys.flatten()[first]
+        bits = (self._least.flatten()[first] ^ key) | (self._greatest.flatten()[first] ^ key)
+        row_bytes = self._width * WORD
+        return (
+            f"memory read back wrong in {len(rows)} row(s) of {row_bytes >> 10} KiB, the first "
+            f"at offset {first * row_bytes:#x} in bits {int(bits) % (1 << 64):#x}"
+        )

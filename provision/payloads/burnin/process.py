@@ -1,5 +1,6 @@
 """A child process that never makes the supervisor wait."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -7,6 +8,9 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl
 
 
 class Process:
@@ -24,6 +28,8 @@ class Process:
             cwd=folder,
             env={**os.environ, **(env or {})},
             start_new_session=True,
+            # Without systemd, nothing else would take the load off if the supervisor were killed.
+            preexec_fn=lambda: _prctl(PR_SET_PDEATHSIG, signal.SIGTERM),
         )
         os.close(their_output)
         self._partial = b""

@@ -53,12 +53,12 @@ class Recorder:
         event = {"t": self.now(), "kind": kind, "device": device, "text": text, **more}
         self._events.write(json.dumps(event) + "\n")
 
-    def recurring_event(self, key: str, kind: str, device: str, text: str) -> None:
+    def recurring_event(self, key: str, kind: str, device: str, text: str, **more: object) -> None:
         """Keeps the first few with this key, then each power of two: a storm can't fill a disk."""
         self._repeats[key] += 1
         count = self._repeats[key]
         if count <= REPEATS_KEPT or count.bit_count() == 1:
-            self.event(kind, device, text, count=count)
+            self.event(kind, device, text, count=count, **more)
 
     def close(self) -> None:
         self._closing.set()

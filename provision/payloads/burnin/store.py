@@ -12,7 +12,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from .layout import EVENTS, FORMAT, HEADER, SAMPLES, Settings
+from . import host
+from .layout import EVENTS, FORMAT, HEADER, SAMPLES, VERDICT, Settings
 from .recorder import sync
 
 LATEST = "latest"
@@ -41,6 +42,7 @@ def create(state: Path, settings: Settings) -> Path:
         "host": platform.node(),
         "kernel": platform.release(),
         "boot_id": boot_id(),
+        "machine": host.describe(),
         "settings": asdict(settings),
     }
     (folder / HEADER).write_text(json.dumps(header, indent=2) + "\n")
@@ -50,6 +52,14 @@ def create(state: Path, settings: Settings) -> Path:
 
 def read_header(folder: Path) -> Any:
     return json.loads((folder / HEADER).read_text())
+
+
+def read_verdict(folder: Path) -> Any:
+    """As the controller left it here, if it has."""
+    try:
+        return json.loads((folder / VERDICT).read_bytes())
+    except (OSError, ValueError):
+        return None
 
 
 def read_events(folder: Path) -> Iterator[dict[str, Any]]:

@@ -106,9 +106,10 @@ class Stress:
 
 def host_loads(recorder: Recorder, settings: Settings) -> list[Stress]:
     isolated = host.isolated_cpus()
-    shared = len(os.sched_getaffinity(0).difference(isolated))
-    memory_workers = max(1, shared // 4)
-    cpu_workers = max(1, shared - memory_workers)
+    shared = math.ceil(min(len(os.sched_getaffinity(0).difference(isolated)), host.cpu_quota()))
+    spare = shared - settings.gpus  # A card's worker keeps a thread busy.
+    memory_workers = max(1, spare // 4)
+    cpu_workers = max(1, spare - memory_workers)
 
     def cpu_round() -> tuple[list[str], str]:
         return ["--cpu", str(cpu_workers)], f"{cpu_workers} of {shared} threads"

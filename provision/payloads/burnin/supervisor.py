@@ -1,37 +1,42 @@
-"""Runs the loads, samples each second, and records how the run ended."""
+"""Runs the loads through their phases, samples each second, and records how the run ended."""
 
 import os
+import shutil
 import signal
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from . import store, systemd
+from . import host, schedule, store, systemd
+from .assigned import container_environment
 from .gpu_children import Sampler, Worker
-from .host import HostSensors
+from .heat import HeatGuard
 from .kernel_log import KernelLog
-from .layout import EVENTS, FINISH, HOST, PREPARE, SUSTAINED, Settings
+from .layout import COOL_DOWN, EVENTS, FINISH, HOST, LOADED, PREPARE, PULSES, Settings
 from .recorder import Recorder
 from .stress import Stress, host_loads
 
-POLL_SECONDS = 0.2
-HOT_SAMPLES = 3  # In a row, so that one bad reading doesn't end a day's run.
-DEFAULT_GPU_LIMIT = 90
+POLL_SECONDS = 0.25
+EXCHANGE_EVERY_SECONDS = 60
+# A card's driver and a desktop hold less. In a container, other tenants' processes are hidden.
+IN_USE_MIB = 2048
+SHARED_MEMORY_A_PAIR = 32 << 20
 
 
 class Supervisor:
     def __init__(self, recorder: Recorder, settings: Settings) -> None:
         self._recorder = recorder
         self._settings = settings
-        self._sensors = HostSensors()
+        self._sensors = host.HostSensors()
         self._kernel_log = KernelLog(recorder)
+        self._heat = HeatGuard(settings.max_gpu_celsius)
         self._sampler: Sampler | None = None
         self._workers: dict[str, Worker] = {}
-        self._loads: list[Stress | Worker] = []
-        self._hot_samples: Counter[str] = Counter()
+        self._members: list[Worker] = []
+        self._stresses: list[Stress] = []
         self._next_sample = 0
+        self._next_exchange = 0.0
         self._cut_short = ""
         self._signalled = False
 
@@ -43,12 +48,18 @@ class Supervisor:
         try:
             self._prepare()
             if not self._cut_short:
-                self._sustain()
+                self._go_through_phases()
             self._finish()
         finally:
-            for child in filter(None, (*self._loads, self._sampler)):
+            for child in self._children():
                 child.discard()
         return self._cut_short or "completed"
+
+    def _children(self) -> list[Sampler | Worker | Stress]:
+        return list(filter(None, (self._sampler, *self._workers.values(), *self._stresses)))
+
+    def _working(self) -> list[Worker]:
+        return [worker for worker in self._workers.values() if worker.alive and not worker.finished]
 
     def _prepare(self) -> None:
         """Importing PyTorch and proving the checkers take none of the run's duration."""
@@ -56,69 +67,135 @@ class Supervisor:
             return
         sampler = self._sampler = Sampler(self._recorder, self._settings, self._record_card)
         self._watch_until(lambda: sampler.ready)
+        for uuid, card in sampler.cards.items():
+            if (card["used_mib"] or 0) > IN_USE_MIB:
+                text = f"somebody is using {card['used_mib']} MiB of its memory"
+                self._recorder.event("unable", uuid, text)
+                self._cut("aborted")
         if len(sampler.cards) < self._settings.gpus:
             self._cut("aborted")
         if self._cut_short:
             return
-        workers = [Worker(uuid, self._recorder, self._settings) for uuid in sampler.cards]
-        self._workers = {worker.device: worker for worker in workers}
-        self._loads += workers
-        self._watch_until(lambda: all(worker.ready or not worker.alive for worker in workers))
-        if not any(worker.alive for worker in workers):
-            self._cut("aborted")
+        env = self._worker_environment(len(sampler.cards))
+        for uuid in sampler.cards:
+            self._workers[uuid] = Worker(uuid, env, self._recorder, self._settings)
+        self._watch_until(lambda: all(worker.started for worker in self._working()))
+        self._members = [] if self._cut_short else self._working()
+        for rank, worker in enumerate(self._members):
+            worker.order("join", members=[member.device for member in self._members], rank=rank)
+        self._watch_until(lambda: all(worker.ready for worker in self._working()))
 
-    def _sustain(self) -> None:
-        self._loads += host_loads(self._recorder, self._settings)
-        self._recorder.enter(SUSTAINED)
-        until = self._recorder.now() + self._settings.seconds
-        for load in self._loads:
-            load.begin(until)
-        self._watch_until(lambda: self._recorder.now() >= until)
+    def _worker_environment(self, cards: int) -> dict[str, str]:
+        env = {}
+        if path := container_environment().get("LD_LIBRARY_PATH"):
+            env["LD_LIBRARY_PATH"] = path
+        room = host.shared_memory_bytes()
+        if cards > 1 and room < SHARED_MEMORY_A_PAIR * cards * cards:
+            text = f"/dev/shm has only {room >> 20} MiB, so cards with no direct link used sockets."
+            self._recorder.event("note", text=text)
+            env["NCCL_SHM_DISABLE"] = "1"
+        return env
+
+    def _go_through_phases(self) -> None:
+        lengths = schedule.phases(self._settings.seconds, bool(self._workers))
+        began = self._recorder.now()
+        load_ends = began + self._settings.seconds - lengths[COOL_DOWN]
+        for phase, length in lengths.items():
+            self._recorder.enter(phase)
+            if phase == COOL_DOWN:
+                self._take_load_off()
+            else:
+                self._order_all("work", phase=phase, began=time.monotonic(), length=length)
+            if phase in LOADED and load_ends:
+                self._load_host(load_ends)
+                load_ends = 0
+            began += length
+            self._watch_phase(phase, until=began)
+            if self._cut_short:
+                return
+
+    def _watch_phase(self, phase: str, until: float) -> None:
+        def is_over() -> bool:
+            now = self._recorder.now()
+            # Not in the pulses, whose edges it would blur; nor once a member has gone.
+            if phase in LOADED and phase != PULSES and now >= self._next_exchange:
+                self._next_exchange = now + EXCHANGE_EVERY_SECONDS
+                if self._members == self._working():
+                    self._order_all("exchange")
+            return now >= until
+
+        self._watch_until(is_over, until)
+
+    def _load_host(self, until: float) -> None:
+        if self._workers and not shutil.which("stress-ng") and not systemd.is_present():
+            text = "The CPU and memory were not tested: this container has no stress-ng."
+            self._recorder.event("skipped", HOST, text)
+            return
+        self._stresses = host_loads(self._recorder, self._settings)
+        for stress in self._stresses:
+            stress.begin(until)
+
+    def _order_all(self, do: str, **details: object) -> None:
+        for worker in self._working():
+            worker.order(do, **details)
+
+    def _take_load_off(self) -> None:
+        for worker in self._working():
+            if worker.ready:
+                worker.order("stop")
+            else:
+                worker.discard()
+        for stress in self._stresses:
+            stress.wind_down(early=bool(self._cut_short))
 
     def _finish(self) -> None:
         self._recorder.enter(FINISH)
-        for load in self._loads:
-            load.wind_down(early=bool(self._cut_short))
-        while any(load.alive for load in self._loads):  # Each has a deadline of its own.
-            self._poll()
+        if self._cut_short:
+            self._take_load_off()
+        while self._working() or any(stress.alive for stress in self._stresses):
+            self._poll(POLL_SECONDS)  # Each has a deadline of its own.
         self._kernel_log.poll()
 
-    def _watch_until(self, done: Callable[[], bool]) -> None:
+    def _watch_until(self, done: Callable[[], bool], at_latest: float = float("inf")) -> None:
         while not self._cut_short and not done():
-            self._poll()
+            self._poll(min(POLL_SECONDS, max(0.01, at_latest - self._recorder.now())))
             if self._signalled:
                 self._cut("rebooted" if systemd.is_shutting_down() else "stopped")
             elif (self._recorder.folder / store.STOP).exists():
                 self._cut("stopped")
-            elif self._sampler and not self._sampler.alive:
+            elif (self._sampler and not self._sampler.alive) or self._every_worker_failed():
                 self._cut("aborted")
+
+    def _every_worker_failed(self) -> bool:
+        did_well = any(worker.ready and worker.finished for worker in self._workers.values())
+        return bool(self._workers) and not self._working() and not did_well
 
     def _cut(self, reason: str) -> None:
         self._cut_short = self._cut_short or reason
 
-    def _poll(self) -> None:
-        time.sleep(POLL_SECONDS)
+    def _poll(self, pause: float) -> None:
+        time.sleep(pause)
         if self._recorder.now() >= self._next_sample:
             self._next_sample = int(self._recorder.now()) + 1
-            self._record(HOST, self._sensors.read(), self._sensors.limit_celsius)
+            self._record(HOST, self._sensors.read(), {"cpu_celsius": self._sensors.limit_celsius})
         self._kernel_log.poll()
-        for child in filter(None, (self._sampler, *self._loads)):
+        for child in self._children():
             child.poll()
+        if not self._working():  # Their contexts would keep the cards from cooling.
+            for worker in self._workers.values():
+                worker.discard()
 
     def _record_card(self, uuid: str, readings: Mapping[str, float | None]) -> None:
-        card = self._sampler.cards[uuid] if self._sampler else {}
-        limits = (self._settings.max_gpu_celsius, card.get("slowdown_celsius"))
+        assert self._sampler
         checks = self._workers[uuid].checks if uuid in self._workers else 0
-        limit = min(filter(None, limits), default=DEFAULT_GPU_LIMIT)
-        self._record(uuid, {**readings, "checks": checks}, limit)
+        self._record(uuid, {**readings, "checks": checks}, self._sampler.cards[uuid])
 
-    def _record(self, device: str, readings: Mapping[str, float | None], limit: int) -> None:
+    def _record(
+        self, device: str, readings: Mapping[str, float | None], limits: Mapping[str, int | None]
+    ) -> None:
         self._recorder.sample(device, readings)
-        if (celsius := readings["celsius"]) is None:
-            return
-        self._hot_samples[device] = self._hot_samples[device] + 1 if celsius >= limit else 0
-        if self._hot_samples[device] == HOT_SAMPLES:
-            self._recorder.event("overheated", device, f"{celsius:g} °C, limit {limit} °C")
+        if too_hot := self._heat.watch(device, readings, limits):
+            self._recorder.event("overheated", device, too_hot)
             self._cut("aborted")
 
 

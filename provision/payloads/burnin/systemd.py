@@ -1,6 +1,7 @@
 """All that a burn-in asks of systemd."""
 
 import os
+import re
 import socket
 import subprocess
 from collections.abc import Sequence
@@ -31,17 +32,34 @@ def is_shutting_down() -> bool:
     return systemctl("is-system-running").stdout.strip() == "stopping"
 
 
-def pause(folder: Path, units: Sequence[str]) -> None:
+def is_present() -> bool:
+    """Whether there is one that we may command."""
+    return Path("/run/systemd/system").is_dir() and os.geteuid() == 0
+
+
+def active_units(patterns: Sequence[str]) -> list[dict[str, str]]:
+    """Timers first, so that no watchdog starts a server again."""
+    if not patterns:
+        return []
+    shown = systemctl("show", "--property=Id,ActiveState,Type", "--", *patterns).stdout
+    blocks = (dict(re.findall(r"(\w+)=(.*)", block)) for block in shown.split("\n\n"))
     # A server that is still loading its model is "activating", and already holds the cards.
     up = ("active", "activating", "reloading")
-    active = [unit for unit in units if systemctl("is-active", "--", unit).stdout.strip() in up]
-    if not active:
+    units = {unit["Id"]: unit for unit in blocks if unit.get("ActiveState") in up}
+    return sorted(units.values(), key=lambda unit: (not unit["Id"].endswith(".timer"), unit["Id"]))
+
+
+def pause(folder: Path, patterns: Sequence[str]) -> None:
+    if not (units := active_units(patterns)):
         return
+    # A watchdog that was caught at work is left to its timer.
+    lasting = [u for u in units if (u.get("Type"), u["ActiveState"]) != ("oneshot", "activating")]
     # Written first, so that the unit's ExecStopPost can restore them if we are killed.
-    (folder / PAUSED).write_text("\n".join(active))
-    stopped = systemctl("stop", "--", *active, timeout=300)
+    (folder / PAUSED).write_text("\n".join(unit["Id"] for unit in reversed(lasting)))
+    names = [unit["Id"] for unit in units]
+    stopped = systemctl("stop", "--", *names, timeout=300)
     if stopped.returncode:
-        raise Refused(f"could not stop {', '.join(active)}: {stopped.stderr.strip()}")
+        raise Refused(f"could not stop {', '.join(names)}: {stopped.stderr.strip()}")
 
 
 def restore(folder: Path) -> list[str]:

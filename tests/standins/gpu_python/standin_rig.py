@@ -1,34 +1,84 @@
-"""The simulated cards behind this folder's torch and pynvml. Put the folder on PYTHONPATH.
+"""Simulated cards, model-written after captures of real ones. None is a sensor that one lacks.
 
-They are described by the JSON file that STANDIN_RIG names, else by rig.json beside this file: a
-list with one object a card, which overrides HEALTHY_3090. With neither there is one healthy card.
+A rig is a list of objects that override these. "under_load" overrides again from the third second
+of the sustained load, "later" from the sixth; "fault" is one of torch_faults.py or nvml_library.py.
 """
 
-import json
-import os
-from pathlib import Path
-
-HEALTHY_3090 = {
+RTX_3090 = {
     "name": "NVIDIA GeForce RTX 3090",
-    "capability": [8, 6],
-    "memory_bytes": 4 << 20,
+    "memory_mib": 24576,
+    "used_mib": 330,
     "celsius": 71,
-    "slowdown_celsius": 95,
+    "margin_celsius": None,
     "memory_celsius": None,
-    "milliwatts": 347_500,
-    "limit_milliwatts": 350_000,
+    "slowdown_celsius": 95,
+    "max_celsius": 93,
+    "max_memory_celsius": None,
+    "watts": 347.5,
+    "idle_watts": 31,
+    "limit_watts": 350,
+    "default_limit_watts": 350,
     "sm_mhz": 1695,
+    "max_sm_mhz": 2100,
     "reasons": 0x4,
-    "ecc": False,
+    "counters": False,
+    "ecc_corrected": None,
+    "ecc_uncorrected": None,
+    "remapped_uncorrected": None,
+    "link_generation": 4,
+    "link_width": 16,
+    "slot_width": 16,
     "old_driver": False,
-    "fault": None,  # Search torch.py and pynvml.py for the names.
+    "fault": None,
+}
+P40 = {
+    "name": "Tesla P40",
+    "celsius": 78,
+    "slowdown_celsius": 92,
+    "max_celsius": None,
+    "watts": 187,
+    "idle_watts": 52,
+    "limit_watts": 250,
+    "default_limit_watts": 250,
+    "sm_mhz": 1531,
+    "max_sm_mhz": 1531,
+    "link_generation": 3,
+    "old_driver": True,
+}
+H100 = {
+    "name": "NVIDIA H100 80GB HBM3",
+    "memory_mib": 81559,
+    "celsius": 59,
+    "margin_celsius": 26,
+    "memory_celsius": 55,
+    "slowdown_celsius": None,
+    "max_celsius": None,
+    "max_memory_celsius": 95,
+    "watts": 632,
+    "idle_watts": 70,
+    "limit_watts": 700,
+    "default_limit_watts": 700,
+    "sm_mhz": 1980,
+    "max_sm_mhz": 1980,
+    "reasons": 0,
+    "counters": True,
+    "ecc_corrected": 0,
+    "ecc_uncorrected": 0,
+    "remapped_uncorrected": 0,
+    "link_generation": 5,
 }
 
 
-def cards():
-    path = Path(os.environ.get("STANDIN_RIG", Path(__file__).with_name("rig.json")))
-    described = json.loads(path.read_text()) if path.exists() else [{}]
+def uuid(index):
+    return f"GPU-{index:08x}-1111-2222-3333-444444444444"
+
+
+def address(index):
+    return f"0000:{0x0A + index:02x}:00.0"
+
+
+def cards(rig):
     return [
-        {**HEALTHY_3090, "uuid": f"GPU-00000000-0000-0000-0000-{n:012}", "bus": n + 10, **card}
-        for n, card in enumerate(described)
+        {**RTX_3090, "uuid": uuid(n), "pci": address(n), "port": f"0000:00:{n + 1:02x}.1", **card}
+        for n, card in enumerate(rig)
     ]

@@ -1,0 +1,107 @@
+"""A judgement as one HTML file that needs nothing else."""
+
+import functools
+import math
+from collections.abc import Iterator
+from importlib.metadata import version
+
+import jinja2
+
+from provision.api.node import DATA
+from provision.burnin import charts, summary
+from provision.burnin.evidence import Evidence, duration
+from provision.burnin.judge import Judgement
+from provision.burnin.proofs import BRIEF_FACTOR
+from provision.burnin.verdict import WORDS
+from provision.payloads.burnin.layout import HOST, SUSTAINED
+
+LAST_SECONDS = 10
+
+
+def to_html(judged: Judgement, host: str) -> str:
+    run, verdict = judged.evidence, judged.verdict
+    word = WORDS[verdict.outcome]
+    return _template().render(
+        run=run,
+        verdict=verdict,
+        word=word,
+        what_ran=verdict.headline.removeprefix(f"{word}: "),
+        host=host or run.header.host,
+        findings=list(enumerate(judged.findings, 1)),
+        words=WORDS,
+        charts=charts.Charts(run),
+        width=charts.WIDTH,
+        height=charts.HEIGHT,
+        summary=summary,
+        duration=duration,
+        last_seconds=list(_last_seconds(run)),
+        thresholds=list(_thresholds(run)),
+        phases={"job": run.phases[SUSTAINED]} if run.is_log else run.phases,
+        release=version("provision"),
+        HOST=HOST,
+    )
+
+
+def _last_seconds(run: Evidence) -> Iterator[tuple[str, str, list[str]]]:
+    """Before an end that nobody ordered: each device's sensors, a row each."""
+    if run.ending not in ("rebooted", "crashed") and not run.of_kind("lost", "overheated"):
+        return
+    end = min([run.last, *(event.t for event in run.of_kind("lost", "overheated"))])
+    sensors = {"watts": "W", "sm_mhz": "MHz", "celsius": "°C", "busy_percent": "% busy"}
+    for device in (*run.cards, HOST):
+        for column, unit in sensors.items():
+            span = end - LAST_SECONDS + 0.01, end + 0.01
+            times, values = run.traces[device].between(column, span)
+            by_second = {
+                math.floor(end - t): f"{v:.0f}" for t, v in zip(times, values, strict=True)
+            }
+            if by_second and (device == HOST or column != "busy_percent"):
+                yield device, unit, [by_second.get(n, "") for n in reversed(range(LAST_SECONDS))]
+
+
+def _thresholds(run: Evidence) -> Iterator[tuple[str, str, str]]:
+    """What is held against what, and the setting that says so."""
+    given = run.settings
+    sag, hottest, width = given.max_clock_sag_percent, given.max_gpu_celsius, given.min_link_width
+    if run.has_thresholds:
+        yield "Warm-up, left out of clock and power", duration(run.warm_up_seconds), "warm_up"
+        text = f"at most {sag}% over a minute, {sag * BRIEF_FACTOR}% over 5 s"
+        yield "Clock sag", text, "max_clock_sag_percent"
+        yield (
+            "Median power",
+            f"at least {given.min_power_percent}% of the limit",
+            "min_power_percent",
+        )
+        text = f"at least {given.min_limit_percent}% of the default, unless asked for"
+        yield "Enforced limit", text, "min_limit_percent"
+        yield (
+            "Link width",
+            f"x{width}" if width else "all that card and slot allow",
+            "min_link_width",
+        )
+        yield "Lag behind twins", f"flagged over {given.max_lag_percent}%", "max_lag_percent"
+    if run.has_thresholds or run.is_log:
+        yield "Headroom", f"at least {given.min_headroom_celsius} °C", "min_headroom_celsius"
+    yield "Thermal, hardware or power-brake throttling", "none", ""
+    yield (
+        "Software power cap",
+        "fails" if given.strict_power_cap else "shown only",
+        "strict_power_cap",
+    )
+    if not run.is_log:
+        own = "the card's own limit"
+        yield "The load stops at", f"{hottest} °C, or {own}" if hottest else own, "max_gpu_celsius"
+        yield "Wrong results", "none", ""
+        yield "Gap in the samples", f"at most {given.gap_seconds} s", ""
+        yield "Silence that counts as a hang", f"{given.hang_seconds} s", ""
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(DATA / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    ).get_template("burnin/report.html.j2")

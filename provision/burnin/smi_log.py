@@ -1,0 +1,236 @@
+"""A customer's `nvidia-smi --query-gpu=... --format=csv -l 1`, as evidence."""
+
+import functools
+import math
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from provision.burnin.evidence import Evidence
+from provision.burnin.record import Event, Header
+from provision.burnin.traces import Trace
+from provision.errors import BadInput
+from provision.hardware.pasted import ADDRESS, pci_address
+from provision.payloads.burnin.layout import SUSTAINED, Settings
+
+EXAMPLE = (
+    "nvidia-smi --query-gpu=timestamp,uuid,name,temperature.gpu,clocks.sm,power.draw,"
+    "enforced.power.limit,power.default_limit,clocks_throttle_reasons.active --format=csv -l 1"
+)
+MOST_CARDS = 64
+_LONGEST_LINE = 20_000
+_SAME_TICK_SECONDS = 0.5
+_EPOCH = datetime(1970, 1, 1)
+_REASONS, _COUNTERS = "clocks_event_reasons", "clocks_event_reasons_counters"
+# Our column, and the fields that can fill it, the best first.
+_FIELDS = {
+    "celsius": ("temperature.gpu",),
+    "margin_celsius": ("temperature.gpu.tlimit",),
+    "memory_celsius": ("temperature.memory",),
+    "busy_percent": ("utilization.gpu",),
+    "sm_mhz": ("clocks.sm", "clocks.graphics", "clocks.gr"),
+    "watts": ("power.draw", "power.draw.average", "power.draw.instant"),
+    "limit_watts": ("enforced.power.limit", "power.limit"),
+    "default_limit_watts": ("power.default_limit",),
+    "reasons": (f"{_REASONS}.active",),
+    "power_cap_ms": (f"{_COUNTERS}.sw_power_cap",),
+    "sw_thermal_ms": (f"{_COUNTERS}.sw_thermal_slowdown",),
+    "hw_thermal_ms": (f"{_COUNTERS}.hw_thermal_slowdown",),
+    "power_brake_ms": (f"{_COUNTERS}.hw_power_brake_slowdown",),
+    "ecc_corrected": (
+        "ecc.errors.corrected.volatile.total",
+        "ecc.errors.corrected.aggregate.total",
+    ),
+    "ecc_uncorrected": (
+        "ecc.errors.uncorrected.volatile.total",
+        "ecc.errors.uncorrected.aggregate.total",
+    ),
+    "link_generation": ("pcie.link.gen.gpucurrent", "pcie.link.gen.current"),
+    "link_width": ("pcie.link.width.current",),
+}
+_BITS = {
+    f"{_REASONS}.sw_power_cap": 0x04,
+    f"{_REASONS}.hw_slowdown": 0x08,
+    f"{_REASONS}.sw_thermal_slowdown": 0x20,
+    f"{_REASONS}.hw_thermal_slowdown": 0x40,
+    f"{_REASONS}.hw_power_brake_slowdown": 0x80,
+}
+_READINGS = {*_BITS, *(field for fields in _FIELDS.values() for field in fields)}
+_IDENTITIES = ("uuid", "pci.bus_id", "index", "serial")
+_LOST = re.compile(r"GPU is lost|Unable to determine the device handle|GPU requires reset")
+
+
+def read_log(path: Path, settings: Settings) -> Evidence:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            log = _Log(path, file)
+    except OSError as error:
+        raise BadInput(f"Can't read {path}: {error.strerror}.") from None
+    return log.evidence(settings)
+
+
+def _field(heading: str) -> str:
+    name = heading.partition("[")[0].strip(' "\t').lower().removeprefix("gpu_")
+    name = name.replace("clocks_throttle_", "clocks_event_").replace("clocks.current.", "clocks.")
+    return {"bus_id": "pci.bus_id"}.get(name, name)
+
+
+@functools.lru_cache(1 << 16)
+def _number(cell: str) -> float:
+    """NaN for N/A and its like."""
+    word = cell.strip(' "\t')
+    if word in ("Active", "Not Active"):
+        return word == "Active"
+    if found := re.fullmatch(
+        r"(0x[0-9A-Fa-f]{1,16})|(-?\d{1,20}(?:\.\d+)?) ?(?:W|MHz|%|C|us)?", word
+    ):
+        return int(found[1], 16) & 0xFFFF if found[1] else float(found[2])
+    return math.nan
+
+
+class _Log:
+    def __init__(self, path: Path, file: TextIO) -> None:
+        self._path = path
+        self._cards: dict[str, dict[str, Any]] = {}
+        self._rows: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
+        self._lost: dict[str, tuple[float, str]] = {}
+        self._unread = self._place = 0
+        self._origin: float | None = None
+        self._t = 0.0
+        self._started = ""
+        lines = (line.strip() for line in iter(lambda: file.readline(_LONGEST_LINE), ""))
+        heading = self._read_heading(lines)
+        for line in filter(None, lines):
+            if line != heading:  # Each start of nvidia-smi prints it again.
+                self._read(line)
+
+    def _read_heading(self, lines: Iterator[str]) -> str:
+        first = ""
+        for _, line in zip(range(20), filter(None, lines), strict=False):  # A pasted prompt, say.
+            first = first or line
+            self._fields = [_field(heading) for heading in line.split(",")]
+            if _READINGS.intersection(self._fields) and "--query-gpu" not in line:
+                self._readings = [n for n, field in enumerate(self._fields) if field in _READINGS]
+                return line
+        why = "it has no heading that names a temperature, clock, power or throttle field"
+        if not first:
+            why = "it is empty"
+        elif "\0" in first:
+            why = "it is binary or UTF-16; save it as UTF-8"
+        elif ";" in first:
+            why = "its columns are parted by semicolons, not commas"
+        raise BadInput(
+            f"{self._path} can't be judged as a log from nvidia-smi: {why}. "
+            f"Record one, without noheader, like this: {EXAMPLE}"
+        )
+
+    def _read(self, line: str) -> None:
+        cells = line.split(",")
+        lost = _LOST.search(line) if "GPU " in line or "handle" in line else None
+        if len(cells) != len(self._fields) or (lost and len(cells) == 1):
+            if lost:
+                address = re.search(ADDRESS, line)
+                self._lost.setdefault(pci_address(address[0]) if address else "", (self._t, line))
+            else:
+                self._unread += 1
+            return
+        row = dict(zip(self._fields, cells, strict=True))
+        if "timestamp" in row and not self._read_time(row["timestamp"].strip(' "')):
+            self._unread += 1
+            return
+        device = self._device(row)
+        if "timestamp" not in row:
+            self._t = len(self._rows[device]) / (len(self._readings) + 1)
+        if lost:
+            self._lost.setdefault(device, (self._t, lost[0]))
+        self._rows[device].extend([self._t, *(_number(cells[n]) for n in self._readings)])
+
+    def _read_time(self, stamp: str) -> bool:
+        try:
+            moment = datetime.fromisoformat(stamp.replace("/", "-")).replace(tzinfo=None)
+        except ValueError:
+            return False
+        seconds = (moment - _EPOCH).total_seconds()
+        first = self._origin is None
+        if self._origin is None:
+            self._origin, self._started = seconds, stamp
+        # It is local time, which goes back each autumn.
+        self._origin = min(self._origin, seconds - self._t)
+        before, self._t = self._t, seconds - self._origin
+        self._place = 0 if first or self._t - before > _SAME_TICK_SECONDS else self._place + 1
+        return True
+
+    def _device(self, row: dict[str, str]) -> str:
+        def cell(field: str) -> str:
+            text = row.get(field, "").strip(' "\t')
+            return "" if text.startswith(("[", "N/A")) else text
+
+        # With nothing else to go by, cards are listed in the same order each second.
+        known = next(filter(None, map(cell, _IDENTITIES)), "") or str(self._place)
+        device = known if known.startswith("GPU-") else f"GPU {known}"
+        if device not in self._cards:
+            if len(self._cards) == MOST_CARDS:
+                raise BadInput(
+                    f"{self._path} seems to list over {MOST_CARDS} cards. "
+                    "Record it with the field uuid or index, which tells them apart."
+                )
+            address = re.fullmatch(ADDRESS, cell("pci.bus_id"))
+            self._cards[device] = {
+                "name": cell("name"),
+                "pci": pci_address(address[0]) if address else "",
+                "driver": cell("driver_version"),
+                "vbios": cell("vbios_version"),
+            }
+        return device
+
+    def _trace(self, device: str) -> Trace:
+        table = np.frombuffer(self._rows.pop(device)).reshape(-1, len(self._readings) + 1)
+        given = {self._fields[n]: table[:, at] for at, n in enumerate(self._readings, 1)}
+        given = {field: values for field, values in given.items() if np.isfinite(values).any()}
+        columns = {"t": table[:, 0]}
+        for column, fields in _FIELDS.items():
+            if field := next((field for field in fields if field in given), None):
+                columns[column] = given[field] / (1000 if column.endswith("_ms") else 1)
+        flags = [
+            np.nan_to_num(given[field]) * bit for field, bit in _BITS.items() if field in given
+        ]
+        # The power cap alone says nothing of the protective reasons.
+        if "reasons" not in columns and given.keys() & _BITS.keys() - {f"{_REASONS}.sw_power_cap"}:
+            columns["reasons"] = np.sum(flags, axis=0)
+        if "default_limit_watts" in columns:
+            default = float(np.nanmax(columns.pop("default_limit_watts")))
+            self._cards[device]["default_limit_watts"] = default
+        trace = Trace()
+        trace.extend(columns)
+        return trace
+
+    def evidence(self, settings: Settings) -> Evidence:
+        if not self._cards:
+            why = "no line could be read" if self._unread else "it has no samples"
+            raise BadInput(f"{self._path}: {why}. Give the file as nvidia-smi wrote it: {EXAMPLE}")
+        traces = defaultdict(Trace, {device: self._trace(device) for device in self._cards})
+        events = [Event(0, "card", device, data=card) for device, card in self._cards.items()]
+        events.append(Event(0, "phase", text=SUSTAINED))
+        at = {card["pci"]: device for device, card in self._cards.items() if card["pci"]}
+        for where, (t, text) in self._lost.items():
+            events.append(Event(t, "lost", at.get(where, where or "A card"), text))
+        events += [Event(0, "note", text=text) for text in self._notes()]
+        seconds = round(max(trace["t"][-1] for trace in traces.values())) + 1
+        header = Header(self._path.name, self._started, "", replace(settings, seconds=seconds))
+        return Evidence(header, events, traces, is_log=True)
+
+    def _notes(self) -> Iterator[str]:
+        if self._unread:
+            yield f"{self._unread:,} line(s) could not be read."
+        if "timestamp" not in self._fields:
+            yield "The log has no timestamps, so each card's samples are taken as a second apart."
+        if not {*_IDENTITIES} & {*self._fields}:
+            how = "by their order" if "timestamp" in self._fields else "not at all"
+            yield f"The log has no uuid, pci.bus_id or index, so cards are told apart {how}."

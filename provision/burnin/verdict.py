@@ -1,0 +1,48 @@
+"""What a run comes to. These are also the shapes of --json and of verdict.json."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from provision.errors import Outcome
+
+WORDS = {Outcome.WELL: "PASS", Outcome.FAILED: "FAIL", Outcome.NOT_PROVEN: "INCONCLUSIVE"}
+
+
+class Standing(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    INCONCLUSIVE = "inconclusive"
+    NOT_MEASURABLE = "not measurable"
+    # Shown, but no part of this kind of verdict.
+    NOT_JUDGED = "not judged"
+
+
+class Proof(Struct, frozen=True):
+    name: str
+    standing: Standing
+    text: str
+
+
+class CardVerdict(Struct, frozen=True):
+    uuid: str
+    name: str
+    pci: str
+    proofs: list[Proof]
+    # Those of the run's findings that name it.
+    findings: list[str]
+    # Medians under sustained load, but for the peak temperature. Absent: not measurable.
+    figures: dict[str, float]
+    versions: dict[str, str]
+
+
+class Verdict(Struct, frozen=True):
+    outcome: Outcome
+    headline: str
+    findings: list[str]  # Why it did not pass, failures first.
+    details: list[str]  # The warnings too.
+    warnings: list[str] = []
+    run_id: str = ""
+    seconds: int = 0  # How long it really ran.
+    cards: list[CardVerdict] = []
+    version: int = 1

@@ -1,0 +1,130 @@
+"""Writes runs of any length in the stored format. The traces are simulated, not recorded."""
+
+import json
+from dataclasses import asdict
+
+import numpy as np
+
+from provision.payloads.burnin import schedule
+from provision.payloads.burnin.layout import COLUMNS, FORMAT, Settings
+from tests.standins.gpu_python import standin_rig
+
+BEGAN = 5
+_ROWS_AT_ONCE = 20_000
+_DESCRIBED = ("name", "pci", "memory_mib", "default_limit_watts", "max_sm_mhz", "slot_width")
+_LIMITS = ("slowdown_celsius", "max_celsius", "max_memory_celsius")
+_FLOPS = 2 * 8192**3
+
+
+def _card_columns(card, t, starts, seed):
+    random, n = np.random.default_rng(seed), len(t)
+    _, ramp, pulses, sustained, cool = starts
+    load = np.select(
+        [t < ramp, t < pulses, t < sustained, t < cool],
+        [0, (t - ramp) / (pulses - ramp), random.uniform(0.3, 1, n), 1],
+    )
+    warmth = (1 - np.exp(-np.maximum(0, t - ramp) / 200)) * np.exp(-np.maximum(0, t - cool) / 90)
+    room = 1.5 * np.sin(t / 13751)
+    celsius = np.rint(33 + (card["celsius"] - 33 + room) * warmth + random.normal(0, 0.3, n))
+    # At its power limit a card's clock wanders; below it, it holds its top clock.
+    wander = 0.02 * (card["sm_mhz"] < card["max_sm_mhz"])
+    clock = card["sm_mhz"] * (1 + wander * (random.normal(0, 1, n) + 3 * (1 - warmth)))
+    watts = card["idle_watts"] + load * (
+        card["watts"] - card["idle_watts"] + random.normal(0, 2, n)
+    )
+    columns = {name: card.get(name) for name in COLUMNS} | {
+        "celsius": celsius,
+        "busy_percent": np.rint(100 * load),
+        "sm_mhz": np.where(load > 0, clock // 15 * 15 if wander else clock, 210),
+        "memory_mhz": 9501,
+        "watts": watts.round(1),
+        "reasons": np.where(load > 0, card["reasons"], 1),
+        "link_replays": 0,
+        "checks": np.rint(np.cumsum(load) * card.get("products_a_second", 62)),
+    }
+    if card["margin_celsius"]:
+        columns["margin_celsius"] = card["margin_celsius"] + card["celsius"] - celsius
+        columns["memory_celsius"] = celsius + card["memory_celsius"] - card["celsius"]
+    if card["counters"]:
+        columns |= {name: 0 for name in COLUMNS if name.endswith("_ms")}
+    return columns
+
+
+def _events(cards, phases, seconds, ending):
+    yield {"t": 0, "kind": "phase", "text": "prepare"}
+    yield {"t": 0, "kind": "ready", "device": "sampler", "data": {"driver": "580.95.05"}}
+    for card in cards:
+        data = {key: card[key] for key in (*_DESCRIBED, *_LIMITS)}
+        data |= {"ports": [card["port"]], "max_link_width": 16, "vbios": "94.02.42.00.A9"}
+        yield {"t": 0, "kind": "card", "device": card["uuid"], "data": data}
+        sizes = {"pattern_bytes": card.get("covered", 94), "free_bytes": 100, "flops": _FLOPS}
+        yield {"t": 4, "kind": "ready", "device": card["uuid"], "data": sizes}
+    end = BEGAN + seconds
+    yield from ({"t": t, "kind": "phase", "text": name} for name, t in phases.items() if t < end)
+    if ending in ("completed", "stopped"):
+        yield {"t": end, "kind": "phase", "text": "finish"}
+        for device in ("cpu", "memory"):
+            yield {"t": end, "kind": "checked", "device": device, "count": 9, "text": "all of it"}
+        for card in cards:
+            counts = dict.fromkeys(("products", "memory passes", "host copies", "exchanges"), 9)
+            counts |= card.get("counts", {})
+            done = {"count": counts["products"], "data": {"counts": counts}}
+            yield {"t": end, "kind": "checked", "device": card["uuid"], **done}
+    if ending:
+        yield {"t": end, "kind": "ended", "text": ending}
+
+
+def write_run(folder, rig, *, ran=None, ending="completed", events=(), edits=(), **settings):
+    """An edit is (a card's index or "host", seconds into the run, changes or None to drop)."""
+    cards = standin_rig.cards(rig)
+    given = Settings(**{"seconds": 3600, "gpus": len(cards), **settings})
+    lengths = schedule.phases(given.seconds, True)
+    starts = BEGAN + np.cumsum([0, *lengths.values()])[:-1]
+    t = BEGAN + np.arange(ran or given.seconds) + 0.5
+    folder.mkdir(parents=True, exist_ok=True)
+    header = {"format": FORMAT, "run_id": "20261230T090000Z", "started": "2026-12-30T09:00:00Z"}
+    header |= {"host": "simulated", "settings": asdict(given)}
+    (folder / "run.json").write_text(json.dumps(header))
+    happened = [*_events(cards, dict(zip(lengths, starts, strict=True)), len(t), ending)]
+    happened += [{**event, "t": BEGAN + event.get("t", 1000)} for event in events]
+    (folder / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in happened))
+
+    busy = (t > starts[1]) & (t < starts[-1])
+    host = {"celsius": 41 + 33 * busy, "busy_percent": 2 + 98 * busy, "available_mib": 9000}
+    devices = {n: _card_columns(card, t, starts, n) for n, card in enumerate(cards)} | {
+        "host": host
+    }
+    common = {"time": t + 1798621200, "t": t}
+    common["phase"] = np.array([*lengths])[np.searchsorted(starts, t) - 1]
+    for key, columns in devices.items():
+        columns |= {**common, "device": "host" if key == "host" else cards[key]["uuid"]}
+    with (folder / "samples.csv").open("w") as file:
+        file.write(",".join(COLUMNS) + "\n")
+        for first in range(0, len(t), _ROWS_AT_ONCE):
+            rows = range(first, min(len(t), first + _ROWS_AT_ONCE))
+            lines = [
+                _lines(columns, rows, [edit[1:] for edit in edits if edit[0] == key])
+                for key, columns in devices.items()
+            ]
+            file.writelines(line for second in zip(*lines, strict=True) for line in second)
+    return folder
+
+
+def _lines(columns, rows, edits):
+    def cells(values):
+        if isinstance(values, np.ndarray):
+            return [
+                str(value).removesuffix(".0") for value in values[rows.start : rows.stop].tolist()
+            ]
+        return ["" if values is None else str(values)] * len(rows)
+
+    table = {name: cells(columns.get(name)) for name in COLUMNS}
+    dropped = set()
+    for seconds, changes in edits:
+        for row in (second - rows.start for second in seconds if second in rows):
+            if changes is None:
+                dropped.add(row)
+            for name, value in (changes or {}).items():
+                table[name][row] = str(value)
+    lines = enumerate(zip(*table.values(), strict=True))
+    return ["" if row in dropped else ",".join(line) + "\n" for row, line in lines]
