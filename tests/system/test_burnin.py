@@ -19,12 +19,18 @@ pytestmark = pytest.mark.system
 
 ROLE = ("--role", "burnin")
 PYTHON = "/opt/cards/python"
-SETTINGS = {"burnin_python": PYTHON, "burnin_duration": "10s", "burnin_memory_percent": 1}
+SETTINGS = {
+    "nvidia_expected_gpus": None,
+    "burnin_python": PYTHON,
+    "burnin_duration": "10s",
+    "burnin_memory_percent": 1,
+}
 UNITS = "provision-vllm-chat.service provision-signal.service provision-vllm-watchdog.timer"
 CHECK = "each card has passed"
 # An sshd that sees no systemd, with Docker's /dev/shm, no stress-ng, and two of the cards.
 RENT = """
-useradd -m -p '*' renter; install -D -o renter ~lab/.ssh/authorized_keys ~renter/.ssh/authorized_keys
+useradd -m -p '*' renter; mkdir -p /run/sshd
+install -D -o renter ~lab/.ssh/authorized_keys ~renter/.ssh/authorized_keys
 systemd-run -u rented -p TemporaryFileSystem=/run/systemd -p TemporaryFileSystem=/dev/shm:size=64m \
     -p InaccessiblePaths=/usr/bin/stress-ng /usr/sbin/sshd -D -p 2222 -o UsePAM=no \
     -o SetEnv=CUDA_VISIBLE_DEVICES=0,2
@@ -118,12 +124,13 @@ def test_a_run_outlives_ssh_and_a_crash_gives_the_services_back(node):
     assert "The supervisor died" in run(node, "burnin status").expect(1).out
 
 
-def test_a_rented_container_needs_no_apply_systemd_or_root(node):
+def test_a_rented_container_needs_no_apply_systemd_or_root(node, tmp_path):
     fit_cards(node, {}, {"reasons": 0x80}, {})
     node.sh(RENT)
     wait_until(lambda: node.answers_on(2222), 60, "the container's sshd")
+    node.home = tmp_path  # Where the other door isn't remembered.
     login = {"ansible_user": "renter", "ansible_port": 2222}
-    assert "burnin_python" in node.run("burnin start", **login).expect(2).err
+    assert "burnin_python" in run(node, "burnin start", burnin_python=None, **login).expect(2).err
     out = run(node, "burnin start", **login).expect(0).out
     assert gpus.uuid(2) in out and gpus.uuid(1) not in out
     assert "/dev/shm has only 64 MiB" in out
@@ -138,7 +145,7 @@ def test_localhost_without_systemd(tmp_path):
     """In a mount namespace that hides systemd and moves root's home."""
     (tmp_path / "passwd").write_text(f"root:x:0:0::{tmp_path}:/bin/sh\n")
     hide = 'mount --bind passwd /etc/passwd; mount -t tmpfs none /run; exec "$@"'
-    settings = [f"-e{name}={value}" for name, value in SETTINGS.items()]
+    settings = [f"-e{name}={json.dumps(value)}" for name, value in SETTINGS.items()]
     settings.append(f"-eburnin_python={fit(tmp_path, [{}])}")
     with card_server(tmp_path, tmp_path):
         done = subprocess.run(

@@ -19,9 +19,7 @@ def test_a_hard_reset_fails_with_the_last_seconds_and_the_load_stays_off(tmp_pat
         wait_until(lambda: int(node.sh(samples)) >= seen, 300, "ten more seconds")
         first_boot = node.sh(BOOT_ID).encode()
         # Nothing is synced or stopped first.
-        node.sh(
-            "systemd-run --on-active=1 --timer-property=AccuracySec=1ms sh -c 'echo b > /proc/sysrq-trigger'"
-        )
+        node.sh("systemd-run sh -c 'sleep 1; echo b > /proc/sysrq-trigger'")
         wait_until(lambda: not node.answers_on(22), 120, "the reset")
         wait_until(
             lambda: node.attempt(BOOT_ID).stdout.strip() not in (b"", first_boot),
