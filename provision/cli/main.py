@@ -9,6 +9,7 @@ from provision.cli import (
     apply,
     bench,
     burnin,
+    fit,
     init,
     inspect,
     inventory,
@@ -35,6 +36,7 @@ app.command()(inspect.inspect)
 app.command()(bench.bench)
 app.command()(roles.roles)
 app.command()(stack.stack)
+app.command()(fit.fit)
 app.command()(init.init)
 app.add_typer(burnin.app, name="burnin")
 app.add_typer(node.app, name="node")

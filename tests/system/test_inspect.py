@@ -48,6 +48,15 @@ def rig(node, pci, **programs):
         node.put(f"/usr/local/bin/{name.replace('_', '-')}", f"#!/bin/sh\n{script}\n", "755")
 
 
+def aliases(node, hosts):
+    """An inventory in which the one node has several names."""
+    lab = yaml.safe_load(node.inventory.read_text())["all"]
+    lab["hosts"] = {name: node.variables | more for name, more in hosts.items()}
+    inventory = node.lab / "aliases.yml"
+    inventory.write_text(yaml.safe_dump({"all": lab}))
+    return inventory
+
+
 def levels(ran):
     (report,) = ran.json.values()
     return {found["id"]: found["level"] for found in report["inspection"]["findings"]}
@@ -119,10 +128,7 @@ def test_a_storm_in_the_log_keeps_its_first_and_last_lines(shared_node, tmp_path
 def test_many_hosts_are_saved_apart_and_shown_on_a_terminal(shared_node, tmp_path):
     node = shared_node
     rig(node, machines.switched(), nvidia_smi=_WORKING_SMI)
-    hosts = {name: node.variables | {"nvidia_expected_gpus": n} for name, n in (("a", 2), ("b", 3))}
-    lab = yaml.safe_load(node.inventory.read_text())["all"]
-    inventory = node.lab / "aliases.yml"
-    inventory.write_text(yaml.safe_dump({"all": {"vars": lab["vars"], "hosts": hosts}}))
+    inventory = aliases(node, {"a": {"nvidia_expected_gpus": 2}, "b": {"nvidia_expected_gpus": 3}})
     child = node.spawn("inspect", "all", "-i", inventory, "--save", tmp_path)
     assert finish(child) == 1, child.before
     shown = child.before.partition("Switch")[2]
@@ -130,3 +136,14 @@ def test_many_hosts_are_saved_apart_and_shown_on_a_terminal(shared_node, tmp_pat
     assert "\x1b[2K" not in shown, "the progress display erased a line of the result"
     again = provision("inspect", "--from", tmp_path, "--json", home=node.home).expect(1)
     assert {host: report["outcome"] for host, report in again.json.items()} == {"a": 0, "b": 1}
+
+
+@pytest.mark.heavy
+def test_a_fleet_with_a_dead_host(shared_node):
+    rig(shared_node, machines.switched(), nvidia_smi=_WORKING_SMI)
+    hosts = {f"gpu{number}": {"nvidia_expected_gpus": 2} for number in range(1, 10)}
+    inventory = aliases(shared_node, hosts | {"dead": {"ansible_port": 2}})
+    ran = provision("inspect", "all", "-i", inventory, home=shared_node.home).expect(1)
+    print(ran.text)
+    assert ran.out.count("2x NVIDIA GeForce RTX 3090") == 1
+    assert ran.err.count("dead: ") == 1
