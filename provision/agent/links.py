@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from provision.agent import disk, systemd
+from provision.agent import disk, networkd, systemd
 from provision.agent.process import StepError, output, run
 
 NETPLAN = "/etc/netplan/90-provision-fabric.yaml"
@@ -91,7 +91,7 @@ def boot_files(link: Link, address: str | None, mtu: int | None) -> dict[str, st
 
 def install(files: dict[str, str]) -> None:
     """Makes them our only files, and tells the programs that read them."""
-    old = our_files()
+    old, old_address = our_files(), our_address()
     changed = {path for path in {*old, *files} if old.get(path) != files.get(path)}
     if UNIT_FILE in changed and UNIT_FILE in old:
         run("systemctl", "disable", "--quiet", "--now", UNIT)
@@ -101,10 +101,10 @@ def install(files: dict[str, str]) -> None:
         else:
             Path(path).unlink()
     if NETPLAN in changed:
-        # Not "netplan apply", which disturbs every interface.
+        # Not "netplan apply", which may restart networkd and rebind cards.
         run("netplan", "generate")
     if changed - {UNIT_FILE} and systemd.is_active("systemd-networkd"):
-        run("networkctl", "reload")
+        networkd.reload(leaving=old_address)
     if UNIT_FILE in changed:
         run("systemctl", "daemon-reload")
     if UNIT_FILE in files:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.fabric import fit_card, write_inventory
+from tests.support.fabric import fit_card, reaches, write_inventory
 from tests.support.nodes import lab, wait_until
 
 pytestmark = [pytest.mark.system, pytest.mark.heavy]
@@ -31,6 +31,7 @@ def manage(node, manager):
         if "netplan" in manager:
             node.install("netplan.io")
             node.sh("netplan generate")
+        node.sh("systemctl unmask systemd-networkd.service systemd-networkd.socket")
         node.sh("systemctl enable systemd-networkd; systemctl restart systemd-networkd")
         wait_until(lambda: "pending" not in node.sh("networkctl"), 30, "networkd's start")
 
@@ -74,6 +75,14 @@ def test_somebody_s_unapplied_netplan_edit_is_not_brought_in(node):
     assert "eth0" not in node.sh("ls /run/systemd/network")
 
 
+def test_the_way_in_outlasts_an_edit_that_networkd_had_not_read(node):
+    manage(node, "networkd")
+    node.put("/etc/systemd/network/10-draft.network", "[Match]\nName=eth0\n")
+    assert f"networkd dropped {node.address}/24" in node.run("apply", *CLUSTER).expect(1).err
+    assert node.admits()
+    assert "10.99" not in link(node)
+
+
 def test_the_way_in_is_never_given_up(node):
     manage(node, "ifupdown")
     overlap = node.run("apply", *CLUSTER, cluster_address=f"{node.address}0/23")
@@ -111,6 +120,16 @@ def test_trust_with_ufw_alone_then_with_our_firewall_turned_on_later(tmp_path):
         first.run("apply", *CLUSTER).expect(0)
         first.run("plan", "--check", "--role", "cluster").expect(0)
         second.run("verify", "--role", "cluster").expect(0)
+
+        first.sh("systemd-run --unit=job python3 -m http.server 29500 -d /var/empty")
+        wait_until(lambda: reaches(second, "10.99.0.1", 29500), 60, "the listener's start")
+        second.sh("systemd-run bash -c 'exec 3<>/dev/tcp/10.99.0.1/29500; sleep 999'")
+        wait_until(lambda: first.sh("ss -Htn state established sport = 29500"), 60, "a connection")
+        write_inventory(nodes, [first], [second])
+        first.run("apply", *CLUSTER).expect(0)
+        assert first.sh("ss -Htn state established sport = 29500; systemctl stop job") == ""
+        write_inventory(nodes, nodes)
+        first.run("apply", *CLUSTER).expect(0)
 
         first.run("apply", "--yes", "--role", "hardening").expect(0)
         second.run("verify", "--role", "cluster").expect(0)

@@ -1,8 +1,9 @@
 import re
+import sys
 from dataclasses import dataclass
 from typing import Any
 
-from provision.agent.process import run
+from provision.agent.process import capture, run
 from provision.agent.resources.resource import Resource, State
 from provision.agent.resources.ufw_rule import user_rules
 
@@ -42,3 +43,12 @@ class UfwSource(Resource):
     def restore(cls, name: str, before: Any) -> None:
         if before != cls(name).probe():
             run("ufw", *([] if before else ["delete"]), "allow", "in", *name.split())
+            if not before and " port " not in name:
+                _hang_up_on(name.split()[-1])
+
+
+def _hang_up_on(source: str) -> None:
+    """ufw lets what is established go on. The agent's last argument is sshd's port."""
+    ssh = sys.argv[4] if sys.argv[4:] else "22"
+    network = f"[{source}]" if ":" in source and "/" not in source else source
+    capture(["ss", "--kill", "--tcp", "dst", network, "and", "sport", "!=", ssh])
