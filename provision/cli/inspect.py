@@ -45,6 +45,6 @@ def inspect(
     with running("inspect", jobs, common, as_json=as_json) as fleet:
         reports = inspect_hosts(fleet, save)
         # The progress display ends first, or its next refresh would erase our last lines.
-        cast("Terminal", fleet.observer).__exit__()
+        cast("Terminal", fleet.observer).close()
         if not as_json:
             inspect_view.show(reports)

@@ -68,5 +68,7 @@ def main() -> None:
     try:
         app(prog_name="provision")
     except ProvisionError as error:
-        print(f"provision: {error}", file=sys.stderr)
+        from provision.inventory.secrets import conceal
+
+        print(f"provision: {conceal(str(error))}", file=sys.stderr)
         sys.exit(error.outcome)

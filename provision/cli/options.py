@@ -53,7 +53,12 @@ Inventory = Annotated[
 ]
 Overrides = Annotated[
     list[str] | None,
-    typer.Option("--extra-vars", "-e", metavar="NAME=VALUE", help="Override a setting."),
+    typer.Option(
+        "--extra-vars",
+        "-e",
+        metavar="NAME=VALUE",
+        help="Override a setting, or read several from @FILE.",
+    ),
 ]
 Roles = Annotated[
     list[str] | None,

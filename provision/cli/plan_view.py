@@ -8,6 +8,7 @@ from rich.text import Text
 
 from provision.api import Stage
 from provision.engine.reports import Change, Plan
+from provision.inventory.secrets import conceal
 from provision.sizing.duration import show_duration
 
 _LINES_OF_A_DIFF = 40
@@ -18,7 +19,7 @@ _PAYLOADS = ("file:/opt/provision/", "program:")
 
 def printable(text: str, style: str = "") -> Text:
     """Text from a node must not drive the user's terminal."""
-    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text), style)
+    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", conceal(text)), style)
 
 
 def count(number: int, noun: str) -> str:

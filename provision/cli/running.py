@@ -20,6 +20,7 @@ from provision.engine.fleet import Fleet
 from provision.engine.jobs import Job
 from provision.engine.reports import Report
 from provision.errors import worst
+from provision.inventory.secrets import concealed
 
 
 @contextlib.contextmanager
@@ -59,7 +60,8 @@ def conclude(
     reports: Sequence[Report], *, as_json: bool, footer: str = "", grouped: bool = True
 ) -> NoReturn:
     if as_json:
-        document = msgspec.json.encode({report.host: report for report in reports})
+        by_host = msgspec.to_builtins({report.host: report for report in reports})
+        document = msgspec.json.encode(concealed(by_host))
         sys.stdout.buffer.write(msgspec.json.format(document) + b"\n")
     else:
         summary.show(Console(highlight=False), reports, footer, grouped=grouped)

@@ -20,6 +20,7 @@ from rich.text import Text
 from provision.cli.plan_view import headline, plan_lines, printable
 from provision.engine.reports import Change, Check, Plan, Report, Result
 from provision.errors import BadInput
+from provision.inventory.secrets import conceal
 from provision.ssh.doors import state_folder
 
 RESULT_STYLES = {Result.FAILED: "bold red", Result.NOT_PROVEN: "yellow", Result.PASSED: "green"}
@@ -59,6 +60,9 @@ class Terminal:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._closed = True
         self._stop_live()
         # Ctrl-C may have caught another thread at a password prompt, with echo off.
@@ -119,7 +123,7 @@ class Terminal:
             self._complain(f"{report.host}: {report.error}")
 
     def log(self, text: str) -> None:
-        self._log.write(f"{time.strftime('%F %T')} {text}\n")
+        self._log.write(f"{time.strftime('%F %T')} {conceal(text)}\n")
 
     def _complain(self, text: str) -> None:
         self._print(self._console if self._live else self._errors, [printable(text, "red")])

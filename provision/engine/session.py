@@ -16,6 +16,7 @@ from provision.engine.jobs import Job
 from provision.engine.reports import Change, Observer, Report
 from provision.errors import Outcome, worst
 from provision.hardware.parse import parse_facts
+from provision.inventory.secrets import concealed_difference
 from provision.ssh.agent_link import AgentLink, LinkLost
 from provision.ssh.dialer import Dialer
 from provision.ssh.keys import public_line
@@ -93,7 +94,7 @@ class Session:
     def compare(self, batch: Message) -> tuple[list[Change], list[str]]:
         """What applying it would change, and the reboots that would then be owed."""
         answer = self.call("plan", **batch, has_inventory=self.job.in_inventory)
-        return msgspec.convert(answer["changes"], list[Change]), answer["reboots"]
+        return list(map(_change, answer["changes"])), answer["reboots"]
 
     def _login(self) -> Login | None:
         if self.dialer is None:
@@ -127,6 +128,12 @@ class Session:
         elif started := event.get("started"):
             self.step(f"{started['role']}: {subject_of(started['key'])}")
         else:
-            change = msgspec.convert(event["changed"], Change)
+            change = _change(event["changed"])
             self.report.changes = [*(self.report.changes or []), change]
             self.observer.changed(self.name, change)
+
+
+def _change(found: Message) -> Change:
+    pairs = found.get("differences", {})
+    differences = {name: concealed_difference(*pair) for name, pair in pairs.items()}
+    return msgspec.convert({**found, "differences": differences}, Change)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from provision.agent.resources.upload import INCOMING
 from provision.api import Upload
 from provision.engine.blueprint import Blueprint, Step
 from provision.engine.session import Session
@@ -25,7 +24,7 @@ def send(session: Session, blueprint: Blueprint, steps: Sequence[Step]) -> None:
 
 
 def _send(session: Session, upload: Upload) -> None:
-    target = str(INCOMING / upload.sha256)
+    target = str(upload.sent)
     try:
         with Path(upload.source).open("rb") as file:
             while True:

@@ -15,6 +15,7 @@ from provision.engine.check_protocol import Assignment, RunCommand
 from provision.engine.reports import Check
 from provision.engine.session import Session
 from provision.errors import ProvisionError, worst
+from provision.inventory.secrets import conceal
 from provision.ssh.agent_link import LinkLost
 from provision.ssh.shell import CommandResult
 
@@ -84,6 +85,7 @@ def _serve(session: Session, worker: Connection) -> None:
         except EOFError:
             return
         if isinstance(message, Check):
+            message = msgspec.structs.replace(message, message=conceal(message.message))
             session.report.checks.append(message)
             session.observer.checked(session.name, message)
         else:

@@ -90,7 +90,7 @@ def test_what_is_deferred_is_still_owed():
         for step in blueprint.batch(blueprint.steps, [])["steps"]
     }
     assert "command:a CUDA kernel on each card" in owes["nvidia driver"]
-    assert "service:provision-vllm" in owes["/etc/systemd/system/provision-vllm.service"]
+    assert "service:provision-vllm" in owes["vllm"]
 
 
 def test_the_cards_are_proven_before_vllm_takes_them():

@@ -10,7 +10,7 @@ from provision.agent.process import StepError
 from provision.agent.resources import ownership
 from provision.agent.resources.resource import Resource, State
 
-INCOMING = disk.STATE / "incoming"
+_INCOMING = disk.STATE / "incoming"
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,11 @@ class Upload(Resource):
 
     kind = "upload"
 
+    @property
+    def sent(self) -> Path:
+        """Where its content waits. Two uploads may have the same."""
+        return _INCOMING / hashlib.sha256(f"{self.sha256}{self.name}".encode()).hexdigest()
+
     def expected(self) -> State:
         return {"sha256": self.sha256, **ownership.expected(self.mode, self.owner, self.group)}
 
@@ -38,7 +43,7 @@ class Upload(Resource):
         )
 
     def fix(self) -> None:
-        path, sent = Path(self.name), INCOMING / self.sha256
+        path, sent = Path(self.name), self.sent
         if not sent.exists():
             return self._give_away(path)
         draft = path.with_name(f".{path.name}.provision~")
