@@ -1,0 +1,41 @@
+"""What the server needs of a back end."""
+
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Protocol
+
+from .manifest import Manifest
+
+
+class Rejected(Exception):
+    """The model refused these inputs, and can still take others."""
+
+
+class Backend(Protocol):
+    # One view of bytes for each tensor, over memory that never moves.
+    inputs: Sequence[memoryview]
+    outputs: Sequence[memoryview]
+
+    def run(self) -> None:
+        """Any error but Rejected ends the process, which systemd then starts afresh."""
+
+
+def module_for(manifest: Manifest) -> ModuleType:
+    """It has `build(manifest, folder)` and `load(manifest, folder)`. No other is ever tried."""
+    return importlib.import_module(f".on_{manifest.backend}", __package__)
+
+
+def load(manifest: Manifest, folder: Path) -> Backend:
+    backend: Backend = module_for(manifest).load(manifest, folder)
+    return backend
+
+
+def answer(backend: Backend, request: bytes) -> bytes:
+    start = 0
+    for view in backend.inputs:
+        view[:] = request[start : start + len(view)]
+        start += len(view)
+    backend.run()
+    return b"".join(backend.outputs)

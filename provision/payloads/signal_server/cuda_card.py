@@ -1,0 +1,82 @@
+"""One card, through CUDA's driver API, which is the same in cuda-bindings 12 and 13."""
+
+import ctypes
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cuda.bindings import driver
+
+from .manifest import Unfit
+
+# TensorRT requires it of each tensor's address.
+_ALIGNMENT = 256
+
+
+def call(function: Callable[..., Any], *arguments: object) -> Any:
+    """The bindings return a status, and then the result if there is one."""
+    status, *results = function(*arguments)
+    if status:
+        raise Unfit(f"{function.__name__} failed with {status.name}")
+    return results[0] if results else None
+
+
+def open_card(uuid: str) -> None:
+    """Makes it the only card that this process sees. TensorRT then uses the same context."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = uuid
+    try:
+        call(driver.cuInit, 0)
+    except (Unfit, RuntimeError) as error:  # The latter if libcuda is missing.
+        raise Unfit(f"CUDA can't open the card {uuid}: {error}") from None
+    device = call(driver.cuDeviceGet, 0)
+    # Being woken when the card is done would take longer than a small model does.
+    call(driver.cuDevicePrimaryCtxSetFlags, device, driver.CUctx_flags.CU_CTX_SCHED_SPIN)
+    call(driver.cuCtxSetCurrent, call(driver.cuDevicePrimaryCtxRetain, device))
+
+
+class Mirror:
+    """Tensors in one pinned block, and in its twin on the card, so that one copy moves them all."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        padded = (-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)
+        *offsets, self._size = itertools.accumulate(padded, initial=0)
+        self._host = int(call(driver.cuMemHostAlloc, self._size, 0))
+        self._device = call(driver.cuMemAlloc, self._size)
+        ctypes.memset(self._host, 0, self._size)
+        block = memoryview((ctypes.c_ubyte * self._size).from_address(self._host)).cast("B")
+        self.views = [block[at : at + size] for at, size in zip(offsets, sizes, strict=True)]
+        self.addresses = [int(self._device) + offset for offset in offsets]
+
+    def send(self, stream: Any) -> None:
+        call(driver.cuMemcpyHtoDAsync, self._device, self._host, self._size, stream)
+
+    def fetch(self, stream: Any) -> None:
+        call(driver.cuMemcpyDtoHAsync, self._host, self._device, self._size, stream)
+
+
+def capture(enqueue: Callable[[Any], None]) -> Callable[[], None]:
+    """A function that does what `enqueue` puts on a stream, as one graph, and waits for it."""
+    stream = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+    # TensorRT finishes setting up during its first run, with calls that a capture forbids.
+    enqueue(stream)
+    call(driver.cuStreamSynchronize, stream)
+    mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+    call(driver.cuStreamBeginCapture, stream, mode)
+    try:
+        enqueue(stream)
+        graph = call(driver.cuStreamEndCapture, stream)
+    except Unfit as error:
+        raise Unfit(
+            f"the engine can't be captured as a CUDA graph ({error}). Loops, branches and shapes "
+            "that depend on the data prevent it. Export the model without them, or set "
+            "tensorrt_backend: onnxruntime."
+        ) from None
+    executable = call(driver.cuGraphInstantiate, graph, 0)
+    launch, wait = driver.cuGraphLaunch, driver.cuStreamSynchronize
+
+    def run() -> None:
+        if status := launch(executable, stream)[0] or wait(stream)[0]:
+            raise Unfit(f"the card failed with {status.name}")
+
+    return run

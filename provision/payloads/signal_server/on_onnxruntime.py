@@ -1,0 +1,58 @@
+"""ONNX Runtime on the CPU: a back end, and the reference for both."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy
+import onnxruntime
+
+from .backend import Rejected
+from .manifest import Manifest, Unfit
+
+_FATAL_ONLY = 4
+
+
+def open_session(onnx: str, *, optimised: bool) -> Any:
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    # A pool of threads would stack up on the one isolated core.
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    # Errors come as exceptions, and a client's bad inputs must not fill the journal.
+    options.log_severity_level = _FATAL_ONLY
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    try:
+        return onnxruntime.InferenceSession(onnx, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # Its errors share no other base.
+        raise Unfit(f"ONNX Runtime can't load the model: {error}") from None
+
+
+class _Backend:
+    def __init__(self, manifest: Manifest) -> None:
+        self._session = open_session(manifest.onnx, optimised=True)
+        self._binding = self._session.io_binding()
+        self.inputs: list[memoryview] = []
+        self.outputs: list[memoryview] = []
+        for tensors, views, bind in (
+            (manifest.inputs, self.inputs, self._binding.bind_input),
+            (manifest.outputs, self.outputs, self._binding.bind_output),
+        ):
+            for tensor in tensors:
+                memory = numpy.zeros(tensor.size, numpy.uint8)
+                element = numpy.dtype(tensor.dtype).type
+                bind(tensor.name, "cpu", 0, element, tensor.shape, memory.ctypes.data)
+                views.append(memory.data)
+
+    def run(self) -> None:
+        try:
+            self._session.run_with_iobinding(self._binding)
+        except RuntimeError as error:
+            raise Rejected(str(error)) from None
+
+
+def build(manifest: Manifest, folder: Path) -> None:
+    """It runs the ONNX file as it is."""
+
+
+def load(manifest: Manifest, folder: Path) -> _Backend:
+    return _Backend(manifest)

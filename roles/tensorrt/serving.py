@@ -1,0 +1,124 @@
+"""The signal server: its model, its build, its socket and its unit."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from provision.agent.resources.signal_build import SignalBuild
+from provision.agent.resources.signal_model import SignalModel
+from provision.agent.resources.system_group import SystemGroup
+from provision.agent.signal_builds import CURRENT, HOME, MODELS, PROGRAM, PYTHON, UNIT, USER
+from provision.api import (
+    ENVIRONMENTS,
+    Account,
+    BadInput,
+    Deferred,
+    Directory,
+    Item,
+    Membership,
+    Node,
+    Note,
+    PythonEnvironment,
+    Service,
+    Stage,
+    allocation,
+    cpu_list,
+)
+
+from ..tuning.wanted import work_out
+from .model_file import ON_NODE, ModelFile
+from .settings import Settings
+
+# Raised when a release's builds can't be run by the one before, or the other way round.
+_BUILD_FORMAT = 1
+
+
+def resources(node: Node, settings: Settings, environment: PythonEnvironment) -> Iterator[Item]:
+    model: ModelFile = node.inputs["tensorrt"]
+    folder = MODELS / model.sha256
+    yield Account(USER, service_home=str(HOME))
+    yield SystemGroup(settings.socket_group)
+    yield from (Membership(f"{name} in {settings.socket_group}") for name in settings.clients)
+    # The model is its owner's secret, even from the clients.
+    yield Directory(str(HOME), 0o750, group=USER)
+    yield from (node.upload(source, f"{folder}/{name}") for name, source in model.files.items())
+    samples = model.samples and node.upload(model.samples, f"{folder}/.samples.npz")
+    if samples:
+        yield samples
+    yield from allocation.claim_signal_card(node)
+
+    cpu = serving_cpu(node, settings)
+    if cpu not in isolated_cpus(node):
+        yield Note(why_not_isolated(node, settings))
+    values = {"settings": settings, "program": PROGRAM, "current": CURRENT}
+    path = PurePosixPath("/etc/systemd/system", UNIT)
+    files = [
+        node.payload("signal_server"),
+        node.template("tensorrt/signal.socket.j2", str(path.with_suffix(".socket")), **values),
+        node.template(
+            "tensorrt/signal.service.j2",
+            str(path),
+            **values,
+            user=USER,
+            python=PYTHON,
+            cpu=cpu,
+            spin=settings.spin and cpu in isolated_cpus(node),
+        ),
+    ]
+    yield from files
+    service = Service(UNIT, restart_on=files)
+    card = allocation.signal_card(node)
+    if until := _awaited(node, settings):
+        yield Deferred("building and serving the signal model", until, [service])
+        return
+    order = {
+        "format": _BUILD_FORMAT,
+        "backend": settings.backend,
+        "onnx": f"{folder}/{ON_NODE}",
+        "sha256": model.sha256,
+        "inputs": [[name, dtype, list(shape)] for name, dtype, shape in model.inputs],
+        "samples": samples.name if samples else None,
+        "samples_sha256": samples.sha256 if samples else None,
+        "tolerance": model.tolerance,
+        "card": card.uuid if card else None,
+        "environment": f"{ENVIRONMENTS}/{environment.name}",
+        "packages": dict(environment.packages),
+    }
+    yield from (Stage.CARDS, SignalBuild(model.files[ON_NODE].name, order))
+    yield from (Stage.SERVICES, SignalModel("signal model", order), service)
+
+
+def _awaited(node: Node, settings: Settings) -> str | None:
+    if node.facts.burning_in:
+        return "the burn-in has ended"
+    if settings.on_cpu or node.facts.driver.gpus:
+        return None
+    return "the driver is loaded" if node.facts.cards else "the cards are fitted"
+
+
+def isolated_cpus(node: Node) -> tuple[int, ...]:
+    """Only those that tuning sets aside: any others were isolated for somebody else's work."""
+    tuning = node.settings["tuning"]
+    skipped = "tuning" in node.settings["provision"].skip_roles
+    if skipped or not tuning.enabled or node.facts.container:
+        return ()
+    return work_out(node, tuning).cpus.isolated
+
+
+def serving_cpu(node: Node, settings: Settings) -> int | None:
+    """The first thread of the last isolated core, which leaves the first cores to the user."""
+    if settings.cpu is None:
+        isolated = isolated_cpus(node)
+        cpus = (cpu for cpu in node.facts.cpus if cpu.number in isolated)
+        last = max(cpus, key=lambda cpu: (cpu.core, -cpu.number), default=None)
+        return last.number if last else None
+    present = [cpu.number for cpu in node.facts.cpus]
+    if settings.cpu not in present:
+        raise BadInput(f"tensorrt_cpu: this node's CPUs are {cpu_list.show(present)}")
+    return settings.cpu
+
+
+def why_not_isolated(node: Node, settings: Settings) -> str:
+    if settings.cpu is not None:
+        return f"tuning doesn't isolate CPU {settings.cpu}, so other work can delay a request"
+    remedy = "" if node.facts.container else "; tuning_isolated_cores sets some aside"
+    return f"no core is isolated, so the signal server shares one with other work{remedy}"

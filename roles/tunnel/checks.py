@@ -1,0 +1,71 @@
+import json
+import shlex
+
+from testinfra.host import Host
+
+from provision.agent import signal_builds
+from provision.api import Node, expect_service, not_applicable, not_proven
+
+from .role import LINE
+from .routes import PROGRAM, Route, routes
+from .settings import Settings
+
+# The remote host's owner may not have had their turn yet.
+_AWAITING_THE_LINE = {
+    "denied": "{login} doesn't admit the tunnel's key",
+    "outdated": "{login} has another line for the tunnel's key, which must be replaced",
+    "unreachable": "{login} can't be reached: {detail}",
+}
+_WRONG_HOST_KEY = (
+    "{login} shows another host key than tunnel_host_key. If its owner confirms that the key has "
+    "changed, set the new one."
+)
+
+
+def test_a_request_goes_through(host: Host, node: Node, settings: Settings) -> None:
+    if settings.host is None:
+        not_applicable("tunnel_host isn't set")
+    failures, awaited, untried = [], [], []
+    login = f"{settings.user}@{settings.host}"
+    for route in routes(node, settings):
+        expect_service(host, route.unit)
+        record = json.loads(host.check_output(shlex.join(route.status)))
+        state = record["state"]
+        if state == "up":
+            if why := _why_not_serving(node, route):
+                untried.append(f"{route.name} is up, but {why}")
+            elif (done := host.run(shlex.join(_request(route)))).rc:
+                failures.append(f"{route.name}: {done.stderr.strip()}")
+        elif state in _AWAITING_THE_LINE:
+            awaited.append(_AWAITING_THE_LINE[state].format(login=login, **record))
+            if record["worked"]:
+                failures.append(f"{route.name} has stopped working")
+        else:
+            wrong = _WRONG_HOST_KEY.format(login=login) if state == "wrong host key" else None
+            failures.append(wrong or f"{route.name}: {record['detail']}")
+    lines = [*dict.fromkeys(failures), *untried, *dict.fromkeys(awaited)]
+    if awaited:
+        lines.append(
+            f"{settings.user}'s ~/.ssh/authorized_keys there needs this line, which is also in "
+            f'{LINE} on the node. Then run "provision verify {node.name} --role tunnel".\n'
+            + host.file(LINE).content_string.strip()
+        )
+    assert not failures, "\n".join(lines)
+    if lines:
+        not_proven("\n".join(lines))
+
+
+def _why_not_serving(node: Node, route: Route) -> str | None:
+    if not route.ours:
+        return None
+    if node.facts.burning_in:
+        return "a burn-in is running"
+    on_cpu = route.speaks == "signal" and node.settings["tensorrt"].on_cpu
+    return None if on_cpu or node.facts.driver.gpus else "its server has no card yet"
+
+
+def _request(route: Route) -> list[str]:
+    if route.speaks == "signal":
+        program = [signal_builds.PYTHON, signal_builds.PROGRAM, "check", str(signal_builds.CURRENT)]
+        return [*program, "--through", shlex.join(route.relay)]
+    return ["python3", PROGRAM, "probe", route.base, route.listen, route.listener, route.speaks]
