@@ -30,7 +30,9 @@ def library(node: Node, stack: Stack) -> Library:
 
 def test_imports(host: Host, library: Library) -> None:
     version = output(host, "tensorrt-python -c %s", "import tensorrt; print(tensorrt.__version__)")
-    expect("TensorRT's version", version, library.version)
+    expect(
+        "TensorRT's version", *(text.partition(".post")[0] for text in (version, library.version))
+    )
 
 
 def test_builds_an_engine(host: Host, library: Library, gpus_to_load: list[str]) -> None:

@@ -30,37 +30,37 @@ def readings(settings: Settings) -> Mapping[str, Sequence[str]]:
 
 def resources(node: Node, settings: Settings) -> Iterator[Item]:
     library = node.stack.tensorrt if node.stack else None
-    items: list[Item] = []
     if library:
-        extras = ["numpy", *settings.packages]
-        if settings.model and not settings.on_cpu:
-            reference = onnxruntime_for(library.python)
-            bindings = CUDA_BINDINGS[library.package]
-            extras[:0] = [f"onnxruntime=={reference.version}", f"cuda-bindings=={bindings}"]
-        items += node.environment("tensorrt", library, extras, gigabytes=9)
-        items.append(node.payload("tensorrt_probe.py"))
-    elif settings.model and not settings.on_cpu:
+        yield from _tensorrt(node, settings, library)
+    if settings.on_cpu:
+        runtime = onnxruntime_for(node.facts.python)
+        yield from node.environment("onnxruntime", runtime, [], gigabytes=1, needs_driver=False)
+        yield from serving.resources(node, settings, runtime)
+    elif settings.model and library:
+        yield from serving.resources(node, settings, library)
+    elif settings.model:
         raise BadInput(
             f"TensorRT can't serve tensorrt_model here: {node.why_no_library}. To serve it on the "
             "CPU, set tensorrt_backend: onnxruntime."
         )
-    elif not settings.on_cpu:
+    elif not library:
         yield NotApplicable("TensorRT", node.why_no_library)
-    with_tensorrt = _environments(items)
-    if settings.on_cpu:
-        runtime = onnxruntime_for(node.facts.python)
-        items += node.environment("onnxruntime", runtime, [], gigabytes=1, needs_driver=False)
+
+
+def _tensorrt(node: Node, settings: Settings, library: Library) -> Iterator[Item]:
+    extras = ["numpy", *settings.packages]
+    if settings.model and not settings.on_cpu:
+        reference, bindings = onnxruntime_for(library.python), CUDA_BINDINGS[library.package]
+        extras = [f"onnxruntime=={reference.version}", f"cuda-bindings=={bindings}", *extras]
+    items = [
+        node.payload("tensorrt_probe.py"),
+        *node.environment("tensorrt", library, extras, gigabytes=9, proof=PROBE[1:]),
+    ]
     yield from items
-    if library:
-        yield from node.gpu_proof("a TensorRT engine build", PROBE, with_tensorrt)
-    if settings.model:
-        yield Stage.SYSTEM
-        yield from serving.resources(node, settings, _environments(items)[-1])
+    triggers = [item for item in items if isinstance(item, PythonEnvironment)]
+    yield from node.gpu_proof("a TensorRT engine build", PROBE, triggers)
+    yield Stage.SYSTEM
 
 
 def onnxruntime_for(python: str) -> Library:
     return Library("onnxruntime", "1.23.2" if python == "3.10" else "1.32.0", python)
-
-
-def _environments(items: Sequence[Item]) -> list[PythonEnvironment]:
-    return [item for item in items if isinstance(item, PythonEnvironment)]

@@ -14,10 +14,10 @@ from provision.api import (
     Deferred,
     Directory,
     Item,
+    Library,
     Membership,
     Node,
     Note,
-    PythonEnvironment,
     Service,
     Stage,
     allocation,
@@ -32,7 +32,7 @@ from .settings import Settings
 _BUILD_FORMAT = 1
 
 
-def resources(node: Node, settings: Settings, environment: PythonEnvironment) -> Iterator[Item]:
+def resources(node: Node, settings: Settings, library: Library) -> Iterator[Item]:
     model: ModelFile = node.inputs["tensorrt"]
     folder = MODELS / model.sha256
     yield Account(USER, service_home=str(HOME))
@@ -80,8 +80,8 @@ def resources(node: Node, settings: Settings, environment: PythonEnvironment) ->
         "samples_sha256": samples.sha256 if samples else None,
         "tolerance": model.tolerance,
         "card": card.uuid if card else None,
-        "environment": f"{ENVIRONMENTS}/{environment.name}",
-        "packages": dict(environment.packages),
+        "environment": f"{ENVIRONMENTS}/{settings.backend}",
+        "library": [library.package, library.version, library.python],
     }
     yield from (Stage.CARDS, SignalBuild(model.files[ON_NODE].name, order))
     yield from (Stage.SERVICES, SignalModel("signal model", order), service)

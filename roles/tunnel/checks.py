@@ -56,7 +56,7 @@ def test_a_request_goes_through(host: Host, node: Node, settings: Settings) -> N
 
 
 def _why_not_serving(node: Node, route: Route) -> str | None:
-    if not route.ours:
+    if not route.role:
         return None
     if node.facts.burning_in:
         return "a burn-in is running"

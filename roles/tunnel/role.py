@@ -2,9 +2,19 @@
 
 from collections.abc import Iterator
 
-from provision.agent.resources.system_group import SystemGroup
 from provision.agent.resources.tunnel_key import TunnelKey
-from provision.api import Account, Directory, File, Item, Membership, Node, Packages, Service, Stage
+from provision.api import (
+    Account,
+    Directory,
+    File,
+    Item,
+    Membership,
+    Needs,
+    Node,
+    Packages,
+    Service,
+    Stage,
+)
 
 from . import admission
 from .routes import PROGRAM, routes
@@ -41,8 +51,8 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
     yield from shared
     services = []
     for route in wanted:
-        if route.group:
-            yield SystemGroup(route.group)
+        if route.role and route.group:
+            yield Needs(f"the group {route.group}", route.role, route.group in node.facts.groups)
         unit = node.template(
             "tunnel/tunnel.service.j2",
             f"/etc/systemd/system/{route.unit}",

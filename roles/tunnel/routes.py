@@ -1,10 +1,12 @@
 """What each forward comes to on this node. The role, its checks and the benchmark read it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from provision.agent.resources.model_files import USER as VLLM_USER
 from provision.api import BadInput, Node
 from provision.payloads.ssh_tunnel import through
 
+from ..vllm.server import socket_of
 from .settings import LOOPBACK, SOCKETS, Forward, Settings, spelt_out
 
 PROGRAM = "/opt/provision/ssh_tunnel.py"
@@ -18,10 +20,9 @@ class Route:
     node: str
     # "signal", "http", or "connect" where the protocol isn't known.
     speaks: str
-    # That of the node's socket, if it is one of ours.
-    group: str | None
-    # Whether it leads to the signal server or to vLLM.
-    ours: bool
+    # If it leads to a server of ours: that server's role, and its socket's group.
+    role: str | None = None
+    group: str | None = None
 
     @property
     def unit(self) -> str:
@@ -50,23 +51,20 @@ def routes(node: Node, settings: Settings) -> list[Route]:
 
 
 def _route(node: Node, name: str, forward: Forward) -> Route:
-    signal, ends = node.settings["tensorrt"], {"remote": forward.remote, "node": forward.node}
-    ends = {side: spelt_out(end) for side, end in ends.items()}
-    ends[forward.listen] = ends[forward.listen].replace("localhost:", f"{LOOPBACK}:")
-    speaks, group = forward.speaks or "connect", None
-    if forward.node == "signal" or (signal.model and forward.node == signal.socket):
+    ends = spelt_out(forward.remote), spelt_out(forward.node)
+    route = Route(name, forward.listen, *ends, forward.speaks or "connect")
+    signal, vllm = node.settings["tensorrt"], node.settings["vllm"]
+    if route.node == "signal" or (signal.model and route.node == signal.socket):
         if not signal.model:
             raise BadInput(f"tunnel_forwards: {name}: tensorrt_model isn't set")
-        ends["node"], speaks, group = signal.socket, "signal", signal.socket_group
-    elif forward.node == "vllm":
-        ends["node"], group = _vllm(node, name)
-        speaks = "http"
-    ours = speaks == "signal" or forward.node == "vllm"
-    return Route(name, forward.listen, ends["remote"], ends["node"], speaks, group, ours)
-
-
-def _vllm(node: Node, name: str) -> tuple[str, str | None]:
-    vllm = node.settings["vllm"]
-    if not vllm.model:
+        group = signal.socket_group
+        return replace(route, node=signal.socket, speaks="signal", role="tensorrt", group=group)
+    if route.node == "vllm" and not vllm.model:
         raise BadInput(f"tunnel_forwards: {name}: vllm_model isn't set")
-    return f"{LOOPBACK}:{vllm.port}", None
+    for unit, model in vllm.served.items() if route.listen == "remote" else ():
+        # A port may be nginx's, which then asks the remote client for the key.
+        end = socket_of(unit) if model.socket else f"{LOOPBACK}:{model.port}"
+        if route.node in ("vllm", end):
+            group = VLLM_USER if model.socket else None
+            return replace(route, node=end, speaks="http", role="vllm", group=group)
+    return route

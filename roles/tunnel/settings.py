@@ -94,7 +94,9 @@ def parse_host_key(typed: str) -> str:
 def spelt_out(end: str) -> str:
     if end.startswith("/"):
         return end
-    return f"{LOOPBACK}:{end}" if end.isdigit() else end.lower()
+    return (
+        f"{LOOPBACK}:{end}" if end.isdigit() else re.sub("^localhost:", f"{LOOPBACK}:", end.lower())
+    )
 
 
 def _check_forwards(forwards: dict[str, Forward]) -> None:
@@ -103,7 +105,7 @@ def _check_forwards(forwards: dict[str, Forward]) -> None:
         for end in (forward.remote, forward.node):
             if (port := end.rpartition(":")[2]).isdigit() and int(port) > 65535:
                 raise BadInput(f"{name}: there is no port {port}")
-        listener = spelt_out(getattr(forward, forward.listen)).replace("localhost:", f"{LOOPBACK}:")
+        listener = spelt_out(getattr(forward, forward.listen))
         if not listener.startswith(("/", f"{LOOPBACK}:")):
             raise BadInput(
                 f"{name}: the end that listens is a socket or a port on loopback, not {listener}. "

@@ -10,7 +10,6 @@ class SystemGroup(Resource):
     """A group, which is never removed."""
 
     kind = "system-group"
-    shared = True
 
     def expected(self) -> State:
         return {"state": "present"}
