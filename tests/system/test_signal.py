@@ -10,7 +10,7 @@ from tests.lab.support import reboot
 from tests.support import signal_models as models
 from tests.support.nodes import lab, results, wait_until
 
-pytestmark = pytest.mark.system
+pytestmark = pytest.mark.heavy
 
 REMOTE_SOCKET = "/home/engine/signal.sock"
 HOME = "/var/lib/provision-signal"
@@ -133,7 +133,6 @@ def test_bench_measures_both_ways_and_a_miss_fails(pair):
     assert figures["at the socket, p99"]["at_most"] == 1
 
 
-@pytest.mark.heavy
 def test_a_new_model_is_switched_in_and_a_bad_one_never_is(pair):
     node, first = pair.node, pair.node.sh(f"readlink {HOME}/current")
     external = {"save_as_external_data": True, "all_tensors_to_one_file": False}
@@ -165,7 +164,6 @@ def test_a_new_model_is_switched_in_and_a_bad_one_never_is(pair):
     assert node.sh(f"ls {HOME}/builds | wc -l; ls {HOME}/models | wc -l").split() == ["2", "2"]
 
 
-@pytest.mark.heavy
 def test_quiet_hours_hold_back_the_switch(pair):
     models.perceptron(pair.node.lab / "later.onnx", seed=4)
     always = {"base_quiet_hours": ["00:00-12:00 UTC", "12:00-00:00 UTC"]}
@@ -173,7 +171,6 @@ def test_quiet_hours_hold_back_the_switch(pair):
     assert pair.answers()
 
 
-@pytest.mark.heavy
 def test_a_stopped_server_stays_stopped_and_a_damaged_build_is_made_anew(pair):
     pair.node.sh(f"systemctl stop provision-signal; : > {HOME}/current/answers.bin")
     assert not pair.answers()
@@ -183,7 +180,6 @@ def test_a_stopped_server_stays_stopped_and_a_damaged_build_is_made_anew(pair):
     pair.await_answers()
 
 
-@pytest.mark.heavy
 def test_a_live_socket_or_a_file_of_the_remote_host_s_is_never_removed(pair):
     pair.node.sh("systemctl stop provision-tunnel-signal")
     wait_until(lambda: not pair.answers(), 60, "the session's end")
@@ -207,7 +203,6 @@ def test_a_live_socket_or_a_file_of_the_remote_host_s_is_never_removed(pair):
     pair.await_answers()
 
 
-@pytest.mark.heavy
 def test_a_wrong_host_key_fails_and_a_bare_key_is_not_used(pair):
     ours = pair.node.sh("cat /etc/ssh/ssh_host_ed25519_key.pub")
     assert "another host key" in pair.apply(roles=["tunnel"], tunnel_host_key=ours).expect(1).text
@@ -217,7 +212,6 @@ def test_a_wrong_host_key_fails_and_a_bare_key_is_not_used(pair):
     pair.await_answers()
 
 
-@pytest.mark.heavy
 def test_ports_and_sockets_in_both_directions_and_nothing_else(pair):
     node, remote = pair.node, pair.remote
     remote.sh(
@@ -272,7 +266,6 @@ def test_ports_and_sockets_in_both_directions_and_nothing_else(pair):
     pair.await_answers()
 
 
-@pytest.mark.heavy
 def test_with_hardening_it_answers_again_after_each_node_restarts(pair):
     roles = ["--role=base", "--role=hardening"]
     pair.remote.run("apply", "--yes", *roles, nvidia_expected_gpus=0).expect(0)
@@ -290,7 +283,6 @@ def test_with_hardening_it_answers_again_after_each_node_restarts(pair):
     pair.run("verify", **everything).expect(0)
 
 
-@pytest.mark.heavy
 def test_unsetting_them_stops_both_and_keeps_the_key(pair):
     pair.node.run(
         "apply", "--yes", "--role=tensorrt", "--role=tunnel", nvidia_expected_gpus=0

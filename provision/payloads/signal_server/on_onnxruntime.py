@@ -13,7 +13,6 @@ _FATAL_ONLY = 4
 
 
 def open_session(onnx: str, *, optimised: bool) -> Any:
-    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     # A pool of threads would stack up on the one isolated core.
     options.intra_op_num_threads = options.inter_op_num_threads = 1

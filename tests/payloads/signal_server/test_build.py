@@ -96,3 +96,13 @@ def test_a_lock_that_a_setting_asked_for_is_left(asked_of_smi):
     clocks.lock("GPU-a")
     clocks.unlock()
     assert asked_of_smi() == []
+
+
+def test_onnx_runtime_s_telemetry_is_off(tmp_path, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    home = tmp_path / "home"
+    home.mkdir()
+    places = {"HOME": str(home), "XDG_CACHE_HOME": str(home)}
+    done = models.build(models.perceptron(tmp_path / "m.onnx"), tmp_path / "b", environment=places)
+    # Its first act would be to store an identifier for this machine.
+    assert (done.returncode, list(home.iterdir())) == (0, [])

@@ -22,7 +22,7 @@ SOURCES = [
     CHECKOUT / "provision/payloads/tensorrt_probe.py",
 ]
 PINNED = import_from_role("tensorrt", "role").CUDA_BINDINGS
-NEWEST = ("12.9.11", "13.5.1")
+OTHERS = (PINNED["tensorrt-cu12"], "12.9.11", "13.5.1")
 # Importing the real bindings needs libraries with these symbols, and calls none of them.
 _LIBRARIES = ("nvinfer", "nvinfer_plugin", "nvonnxparser")
 _HOLD = """
@@ -128,7 +128,8 @@ def test_each_name_is_in_the_real_bindings(tmp_path, package, version):
 
 
 @pytest.mark.parametrize(
-    "bindings", [*PINNED.values(), *(pytest.param(new, marks=pytest.mark.heavy) for new in NEWEST)]
+    "bindings",
+    [PINNED["tensorrt-cu13"], *(pytest.param(other, marks=pytest.mark.heavy) for other in OTHERS)],
 )
 def test_a_request_is_one_graph_launch_and_a_fault_ends_the_server(tmp_path, bindings):
     log, fault = tmp_path / "log", tmp_path / "fault"
