@@ -184,7 +184,8 @@ def test_a_live_socket_or_a_file_of_the_remote_host_s_is_never_removed(pair):
     pair.node.sh("systemctl stop provision-tunnel-signal")
     wait_until(lambda: not pair.answers(), 60, "the session's end")
     pair.remote.sh(
-        f'rm {REMOTE_SOCKET}; systemd-run --unit=theirs --uid=engine python3 -c "import socket, time;'
+        f"rm {REMOTE_SOCKET}; systemd-run --unit=theirs --uid=engine "
+        'python3 -c "import socket, time;'
         f" s = socket.socket(1); s.bind('{REMOTE_SOCKET}'); s.listen(999); time.sleep(999)\""
     )
     wait_until(lambda: not pair.remote.attempt(f"test -S {REMOTE_SOCKET}").returncode, 60, "a bind")
@@ -230,7 +231,8 @@ def test_ports_and_sockets_in_both_directions_and_nothing_else(pair):
     assert not remote.answers_on(7000)
     assert not node.answers_on(9000)
 
-    ssh = "runuser -u provision-tunnel -- ssh -F /etc/provision/tunnel/ssh_config -oExitOnForwardFailure=yes"
+    ssh = "runuser -u provision-tunnel -- ssh -F /etc/provision/tunnel/ssh_config"
+    ssh += " -oExitOnForwardFailure=yes"
     assert b"uid" not in node.attempt(f"{ssh} remote id").stdout
     for other in (
         "-W 127.0.0.1:22",

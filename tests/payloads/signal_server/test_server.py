@@ -176,7 +176,8 @@ def test_those_that_vanish_leave_nothing_open(server, path):
 
 def test_a_process_that_leaks_connections_loses_only_its_own(path):
     leak = (
-        "import socket, sys; held = [socket.socket(socket.AF_UNIX) for _ in range(int(sys.argv[2]))]"
+        "import socket, sys\n"
+        "held = [socket.socket(socket.AF_UNIX) for _ in range(int(sys.argv[2]))]"
         "\nfor s in held: s.connect(sys.argv[1])\nprint(held[0].recv(1), flush=True); input()"
     )
     argv = [sys.executable, "-c", leak, path, str(MAX_CLIENTS + 20)]
