@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
+from provision.cli.grouping import ranges
 from provision.cli.plan_view import count, printable
 from provision.engine.inspect import InspectionReport
 from provision.hardware.inspection.diagnosis import Inspection
@@ -14,7 +15,6 @@ from provision.hardware.inspection.odd import tally
 from provision.hardware.inspection.picture import Card, Link, Part
 
 _MOST_TREES = 3
-_MOST_NAMES = 8
 _STYLES = {Level.FAULT: "bold red", Level.SUSPECT: "yellow", Level.NOTE: "cyan"}
 _KINDS = {"switch": "Switch", "nvswitch": "NVSwitch", "nic": "NIC"}
 
@@ -28,7 +28,7 @@ def show(reports: Sequence[InspectionReport]) -> None:
     for report in reports:
         lines += (printable(f"Odd one out: {report.host}: {o}", "yellow") for o in report.odd or ())
     if folders := [report.saved_in for report in reports if report.saved_in]:
-        lines.append(printable(f"Saved in {_some(folders)}"))
+        lines.append(printable(f"Saved in {ranges(folders)}"))
     if lines:
         Console(highlight=False).print(Text("\n").join(lines), soft_wrap=True)
 
@@ -58,24 +58,19 @@ def _fleet(inspections: dict[str, Inspection]) -> Iterator[Text]:
         for each in inspection.findings:
             alike[each.level, each.title, each.advice, each.accepted][host].append(each)
     for headline, hosts in headlines.items():
-        yield printable(f"{_some(hosts)}: {headline}", "bold")
+        yield printable(f"{ranges(hosts)}: {headline}", "bold")
     groups = [(next(iter(found.values()))[0], found) for found in alike.values()]
     for first, found in sorted(groups, key=lambda group: list(Level).index(group[0].level)):
         places = defaultdict(list)
         for host, findings in found.items():
             places[", ".join(each.id for each in findings)].append(host)
-        lines = [f"{_some(hosts)}: {ids}" for ids, hosts in places.items()]
+        lines = [f"{ranges(hosts)}: {ids}" for ids, hosts in places.items()]
         yield Text()
         yield from _finding(first, [*lines, f"On {next(iter(found))}: {first.evidence}"])
     yield Text()
     for (line, style), hosts in caveats.items():
-        yield printable(f"{_some(hosts)}: {line}", style)
+        yield printable(f"{ranges(hosts)}: {line}", style)
     yield Text("Inspect a host by itself for its tree.", "dim")
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more
 
 
 def _headline(inspection: Inspection) -> str:

@@ -144,6 +144,5 @@ def test_a_fleet_with_a_dead_host(shared_node):
     hosts = {f"gpu{number}": {"nvidia_expected_gpus": 2} for number in range(1, 10)}
     inventory = aliases(shared_node, hosts | {"dead": {"ansible_port": 2}})
     ran = provision("inspect", "all", "-i", inventory, home=shared_node.home).expect(1)
-    print(ran.text)
     assert ran.out.count("2x NVIDIA GeForce RTX 3090") == 1
     assert ran.err.count("dead: ") == 1
