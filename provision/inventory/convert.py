@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import inspect as types
 
 from provision.errors import BadInput, did_you_mean
-from provision.inventory.model import Origin, Variable
+from provision.inventory.model import Doubtful, Origin, Variable
 from provision.inventory.secrets import masked
 
 REFUSED_SECRET = "this value is not valid. It comes from a vault, so it is not shown."
@@ -88,6 +88,8 @@ def _choices(expected: types.Type, extra: dict[str, Any]) -> list[_Choice]:
 
 
 def _refuse_unreadable(value: object, place: _Place) -> None:
+    if isinstance(value, Doubtful):
+        raise place.error(Doubtful.ADVICE)
     if isinstance(value, str) and re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", value):
         raise place.error("expected one line, with no line break, tab or control character.")
 

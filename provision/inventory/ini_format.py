@@ -12,7 +12,7 @@ from typing import NamedTuple
 from provision.errors import did_you_mean
 from provision.inventory.addresses import expand_ranges, split_port
 from provision.inventory.groups import Groups
-from provision.inventory.model import Origin, Variable
+from provision.inventory.model import Doubtful, Origin, Variable
 
 SECTION = re.compile(r"\[([^:\]\s]+)(?::(\w+))?\]\s*(?:#.*)?")
 _CHILD = re.compile(r"([^:\]\s]+)\s*(?:#.*)?")
@@ -101,7 +101,10 @@ class _Reader:
         name, equals, value = text.partition("=")
         if not equals or not _VARIABLE.fullmatch(name.strip()):
             raise line.origin.error(f"expected name=value in [{line.group}:vars].")
-        variables = self._variables(line, "", [(name.strip(), value.strip())])
+        name, value = name.strip(), value.strip()
+        variables = self._variables(line, "", [(name, value)])
+        if variables[name].value == value and re.search(r"\s[#;](\s|\w|$)", value):
+            variables[name] = Variable(value, line.origin, Doubtful(value))  # keeps its "comment"
         self.into.declare_group_variables(line.group, variables)
 
     def host(self, line: Line, text: str) -> None:
@@ -116,6 +119,10 @@ class _Reader:
                 'Quote a value that has spaces, and start a comment with "#".'
             )
         variables = self._variables(line, pattern, ((name, value) for name, _, value in pairs))
+        if pairs and "#" in text and (cut := _WORDS.fullmatch(text)):
+            name, _, value = pairs[-1]
+            if re.match(r"\S#\S", text[cut.end(1) - 1 :]):  # loses the rest of itself
+                variables[name] = Variable(variables[name].value, line.origin, Doubtful(value))
         for name in expand_ranges(pattern, line.origin):
             self.into.declare_host(name, line.group, line.origin, variables, port)
 

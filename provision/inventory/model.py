@@ -40,6 +40,15 @@ class Verbatim(str):
     """An `!unsafe` string: braces in it are text, not a template."""
 
 
+class Doubtful(str):
+    """An INI value by a `#` or `;` that Ansible doesn't read as its writer probably meant it."""
+
+    ADVICE = (
+        'it is unclear whether "#" or ";" starts a comment here. '
+        "Put a comment on a line of its own, or quotes around the whole value."
+    )
+
+
 def is_template(value: object) -> bool:
     return isinstance(value, str) and not isinstance(value, Verbatim) and bool(_JINJA.search(value))
 

@@ -10,7 +10,7 @@ import jinja2
 
 from provision.errors import BadInput
 from provision.inventory.filters import OMIT, plain
-from provision.inventory.model import Host, Origin, Variable, Vaulted, is_template
+from provision.inventory.model import Doubtful, Host, Origin, Variable, Vaulted, is_template
 from provision.inventory.secrets import holds_secret
 from provision.inventory.templating import Lazy, Undefined, render, spelled
 
@@ -113,6 +113,8 @@ class Rendering:
             self._reach_secret(vaulted=True)
             # "echo secret | ansible-vault encrypt_string" seals the line's end too.
             return self._inventory.vault.open(value.sealed, origin).rstrip("\r\n")
+        if isinstance(text, Doubtful):
+            raise jinja2.TemplateRuntimeError(f"{origin}: {Doubtful.ADVICE}")
         if is_template(value):
             value = text = self._rendered(str(value), place, scope)
         if isinstance(value, str | int | float) and holds_secret(name, value):

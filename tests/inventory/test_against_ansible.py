@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from provision.engine.jobs import select_jobs
 from provision.errors import BadInput
 from provision.inventory.edit import Editor
 from provision.inventory.report import list_json, listing
@@ -140,7 +141,8 @@ def test_other_peoples_inventories(site, folder):
     groups = listing("all", copy).inventory.declared.groups
     group = next((name for name in list(groups)[2:] if groups[name].hosts), "all")
     assert Editor(copy).add("new", {"ansible_host": "192.0.2.99"}, [group])
-    assert "new" in chosen(copy, group)
+    # No variable of theirs is taken for a setting of ours. This connects to nothing.
+    assert "new" in [job.target.name for job in select_jobs("all", copy, with_inputs=False)]
     Editor(copy).remove("new")
     assert {file: file.read_bytes() for file in before} == before
 

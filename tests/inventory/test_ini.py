@@ -104,11 +104,28 @@ def test_files_as_people_save_them(hosts, text, name):
         ("a\n[all:vars]\ncuda_version = 12.10  # new", Cuda("12.10")),
         ("a\n[all:vars]\ncuda_versions=['é', 1.10]", Cuda("auto", ("é", "1.10"))),
         ('a\n[all:vars]\ncuda_enabled="true"', Cuda(enabled=True)),
+        ("a cuda_version='a#b' # c", Cuda("a#b")),
+        ("a\n[all:vars]\ncuda_version='a # b' # c", Cuda("a # b")),
         ("a v=12.10\n[all:vars]\ncuda_version={{ v }}", Cuda("12.10")),
     ],
 )
 def test_values_reach_settings_as_typed(hosts, text, expected):
     assert load_settings(hosts(text)[0], {"cuda": Cuda})["cuda"] == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a\n[all:vars]\ncuda_version=auto  # checked",
+        "a\n[all:vars]\ncuda_version=12.10 ; checked",
+        "a cuda_version=x{{v}}\n[all:vars]\nv=auto # checked",
+        "a\n\na cuda_version=ab#cd",
+    ],
+)
+def test_a_comment_that_ansible_misreads_never_reaches_a_setting(hosts, text):
+    (host,) = hosts(text)
+    with pytest.raises(BadInput, match=r"hosts:3: .*whether .* starts a comment"):
+        load_settings(host, {"cuda": Cuda})
 
 
 def test_one_of_a_range_may_differ_and_remembers_the_rest(hosts):
