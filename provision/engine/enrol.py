@@ -26,7 +26,7 @@ class Enrolment:
 
     def job(self) -> Job | None:
         """None if the node is there already."""
-        return self._host and job_for(self._host)
+        return job_for(self._host) if self._host else None
 
     def count_cards(self, job: Job, observer: Observer, *, accept_new_key: bool) -> None:
         session = Session(job, observer, threading.Event(), accept_new_key=accept_new_key)

@@ -45,10 +45,18 @@ class VarsFolder:
                 continue
             if path.stem in names and (suffix := near_miss(path.suffix, SUFFIXES)):
                 raise BadInput(f'{path}: this is not read. Did you mean "{path.stem}{suffix}"?')
-            # One that has a file isn't missing this one, and nodeb is the neighbour of nodea.
-            others = (n for n in names if n[:-1] != name[:-1] and not self._entry(n))
+            # One that has a file isn't missing this one.
+            others = (n for n in names if not _are_siblings(n, name) and not self._entry(n))
             if meant := near_miss(name, others):
                 raise BadInput(f'{path}: there is no {kind} "{name}". Did you mean "{meant}"?')
+
+
+def _are_siblings(a: str, b: str) -> bool:
+    """Such as cpu and gpu, or nodea and nodeb."""
+    if len(a) != len(b):
+        return False
+    differ = [i for i, (x, y) in enumerate(zip(a.lower(), b.lower(), strict=False)) if x != y]
+    return len(differ) == 1 and a[differ[0]].isalpha() and (len(a) <= 5 or differ[0] == len(a) - 1)
 
 
 def _files(path: Path) -> Iterator[Path]:

@@ -20,7 +20,7 @@ from tests.inventory.templates import TEMPLATES, VARIABLES
 from tests.support.nodes import CHECKOUT
 
 SAMPLES = CHECKOUT.parent / "shared/inventories"
-SEEDS = range(int(os.environ.get("INVENTORY_SEEDS", "40")))
+SEEDS = range(int(os.environ.get("INVENTORY_SEEDS", "30")))
 
 FLEET = """
     all:

@@ -95,7 +95,7 @@ def test_the_working_folders_variables_count_unless_it_is_another_site(site):
 
 def test_a_removed_neighbours_file_is_no_misspelling(site):
     files = {"host_vars/nodeb.yml": "", "group_vars/gpu.yml": "", "group_vars/gpus.yml": ""}
-    assert select_hosts("all", site("gpu: {hosts: nodea}", files))
+    assert select_hosts("all", site("gpu: {hosts: nodea}\nweb1:", files | {"group_vars/deb1": ""}))
 
 
 @pytest.mark.parametrize(
