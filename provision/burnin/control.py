@@ -51,6 +51,10 @@ class Status(msgspec.Struct, frozen=True):
     samples: list[dict[str, str]]
     verdict: Verdict | None = None
 
+    @property
+    def readings(self) -> str:
+        return _readings(self)
+
 
 class Survey(msgspec.Struct, frozen=True):
     running: bool
@@ -171,7 +175,7 @@ def fetch(shell: Shell, run_id: str, folder: Path) -> Run:
     return load(folder)
 
 
-def readings(now: Status) -> str:
+def _readings(now: Status) -> str:
     def span(rows: list[dict[str, str]], column: str, unit: str) -> str:
         values = sorted({round(float(row[column])) for row in rows if row.get(column)})
         if not values:

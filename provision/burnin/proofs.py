@@ -24,7 +24,7 @@ SLOW_WINDOW, BRIEF_WINDOW, BRIEF_FACTOR = 60, 5, 3
 FEWEST_SAMPLES = 2
 FULL_CLOCK = 0.98
 BUSY_PERCENT = 90
-# A card that is busy at its top clock can give no more. Below this, the load proved too little.
+# A card that is busy at its full clock can give no more. Below this, the load proved too little.
 LEAST_PERCENT_AT_FULL_CLOCK = 60
 
 
@@ -151,9 +151,9 @@ def _power(run: Evidence, uuid: str) -> Shown:
     if use is None or use >= BUSY_PERCENT:
         if lock and clock >= FULL_CLOCK * lock:
             return Shown(Standing.PASS, f"{text}; busy at the {lock} MHz that the inventory locks")
-        if clock >= FULL_CLOCK * (card.get("max_sm_mhz") or np.inf):
+        if clock >= FULL_CLOCK * (card.get("rated_sm_mhz") or card.get("max_sm_mhz") or np.inf):
             enough = percent >= LEAST_PERCENT_AT_FULL_CLOCK
-            text += f"; busy at its top clock of {clock:.0f} MHz, so the load can draw no more"
+            text += f"; busy at its full clock of {clock:.0f} MHz, so the load can draw no more"
             return Shown(Standing.PASS if enough else Standing.INCONCLUSIVE, text)
     text += f", at {clock:.0f} MHz" + ("" if use is None else f" and {use:.0f}% busy")
     if run.ending != "completed" and len(watts) < SLOW_WINDOW:

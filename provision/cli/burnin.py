@@ -35,12 +35,16 @@ def start(
     """Start a burn-in on the node and follow it. Ctrl-C leaves it running."""
     from provision.cli.running import running
     from provision.engine import burn_in
+    from provision.engine.following import follow_burn_ins
     from provision.sizing.duration import parse_duration
 
     seconds, allowed = None if duration is None else parse_duration(duration), options.harms(allow)
     jobs = _jobs(hosts, common)
     with running("burnin", jobs, common, verbose=verbose) as fleet:
-        fleet.each(lambda session: burn_in.start(session, seconds, allowed, detach=detach))
+        leave = detach or fleet.crowded
+        fleet.each(lambda session: burn_in.start(session, seconds, allowed, detach=leave))
+        if fleet.crowded and not detach:
+            follow_burn_ins(fleet)
 
 
 @app.command()

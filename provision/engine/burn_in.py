@@ -189,7 +189,7 @@ def _launch(session: Session, settings: Settings, *, rented: bool, detach: bool)
 
 def _follow(session: Session) -> control.Status:
     def show(now: control.Status) -> None:
-        session.observer.output(session.name, _progress(now))
+        session.observer.output(session.name, progress(now))
 
     while True:
         try:
@@ -212,7 +212,7 @@ def _reconnect(session: Session) -> None:
 
 def _describe(session: Session, latest: control.Status) -> None:
     if latest.running:
-        session.report.burn_in = f"running: {_progress(latest)}"
+        session.report.burn_in = f"running: {progress(latest)}"
         session.conclude(Outcome.NOT_PROVEN)
     else:
         session.report.burn_in = None
@@ -220,12 +220,12 @@ def _describe(session: Session, latest: control.Status) -> None:
         session.conclude(session.report.verdict.outcome)
 
 
-def _progress(now: control.Status) -> str:
+def progress(now: control.Status) -> str:
     elapsed = min(now.elapsed, now.seconds)
     parts = (
         "preparing" if now.phase == PREPARE else now.phase,
         f"{show_duration(elapsed)} of {show_duration(now.seconds)}",
         f"{show_duration(now.seconds - elapsed)} left",
-        control.readings(now),
+        now.readings,
     )
     return ", ".join(filter(None, parts))

@@ -16,7 +16,7 @@ from provision.burnin.verdict import Standing, Verdict
 from provision.engine.junit import to_junit
 from provision.engine.reports import Check, Report, Result
 from provision.engine.session import Session
-from provision.errors import BadInput, Outcome
+from provision.errors import BadInput, Outcome, ProvisionError
 from provision.payloads.burnin.layout import VERDICT, Settings
 from provision.sizing.duration import show_duration
 from provision.ssh.doors import state_folder
@@ -128,7 +128,7 @@ def _fetch_and_judge(session: Session, run_id: str, folder: Path) -> "Judgement"
     session.step("judging the burn-in")
     judged = judge(Evidence.of(control.fetch(session.link, run_id, folder)))
     if judged.evidence.ending:
-        with contextlib.suppress(control.NotInstalled):
+        with contextlib.suppress(ProvisionError):  # It only saves fetching the run again.
             control.keep(session.link, judged.verdict)
     return judged
 

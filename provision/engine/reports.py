@@ -9,7 +9,7 @@ from provision.agent.resources import subject_of
 from provision.api import Consent
 from provision.bench.figure import Figure
 from provision.bench.jitter import Jitter
-from provision.burnin.judge import Verdict
+from provision.burnin.verdict import Verdict
 from provision.errors import Outcome
 from provision.ssh.prompts import Prompts
 

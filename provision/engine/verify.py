@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 
 import msgspec
 
+from provision.engine import burn_in_verdicts
 from provision.engine.blueprint import check_system
 from provision.engine.check_protocol import Assignment, RunCommand
 from provision.engine.reports import Check
@@ -31,6 +32,8 @@ def verify_host(session: Session, *, deep: bool) -> None:
     check_system(session.node)
     owed = session.node.facts.reboots_owed
     run_checks(session, deep=deep, reboot_owed=bool(owed))
+    if session.job.has_role("burnin"):
+        burn_in_verdicts.check_cards(session)
     if owed:
         session.report.reboot = f"owed: {', '.join(owed)}"
 

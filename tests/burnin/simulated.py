@@ -55,6 +55,7 @@ def _events(cards, phases, seconds, ending):
     yield {"t": 0, "kind": "ready", "device": "sampler", "data": {"driver": "580.95.05"}}
     for card in cards:
         data = {key: card[key] for key in (*_DESCRIBED, *_LIMITS)}
+        data["rated_sm_mhz"] = card.get("rated_sm_mhz")
         data |= {"ports": [card["port"]], "max_link_width": 16, "vbios": "94.02.42.00.A9"}
         yield {"t": 0, "kind": "card", "device": card["uuid"], "data": data}
         sizes = {"pattern_bytes": card.get("covered", 94), "free_bytes": 100, "flops": _FLOPS}
@@ -79,7 +80,7 @@ def write_run(folder, rig, *, ran=None, ending="completed", events=(), edits=(),
     cards = standin_rig.cards(rig)
     given = Settings(**{"seconds": 3600, "gpus": len(cards), **settings})
     lengths = schedule.phases(given.seconds, True)
-    starts = BEGAN + np.cumsum([0, *lengths.values()])[:-1]
+    starts = BEGAN + np.cumsum([0.0, *lengths.values()])[:-1]
     t = BEGAN + np.arange(ran or given.seconds) + 0.5
     folder.mkdir(parents=True, exist_ok=True)
     header = {"format": FORMAT, "run_id": "20261230T090000Z", "started": "2026-12-30T09:00:00Z"}

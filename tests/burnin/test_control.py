@@ -64,7 +64,7 @@ def test_a_run_is_brought_started_followed_fetched_and_kept(node, monkeypatch):
     last = control.follow(node, seen.append, threading.Event())
     assert seen[0].running
     assert (last.run_id, last.running, last.seconds, last.verdict) == (run_id, False, 4, None)
-    assert "MiB" in control.readings(last)
+    assert "MiB" in last.readings
 
     monkeypatch.setattr(control, "PIECE_BYTES", 700)
     verdict = fetched_verdict(node, run_id)

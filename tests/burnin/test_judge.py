@@ -101,6 +101,7 @@ LOCKED = {"sm_mhz": 1200, "max_sm_mhz": 2100, "watts": 190}
         ({"second": LOCKED}, FAILED, "54% of 350 W"),
         ({"second": LOCKED, "locked_mhz": {uuid(1): 1200}}, WELL, "that the inventory locks"),
         ({"second": LOCKED, "locked_mhz": {uuid(1): 1500}}, FAILED, "it should reach 80%"),
+        ({"second": {**P40, "sm_mhz": 1303, "rated_sm_mhz": 1303, "watts": 160}}, WELL, "64% of"),
         ({"second": {**P40, "watts": 120}}, NOT_PROVEN, "the load can draw no more"),
         ({"second": {"link_width": 4, "slot_width": 4}}, WELL, "all that its slot has"),
         ({"second": {"link_width": 8}, "min_link_width": 8}, WELL, ""),

@@ -95,8 +95,8 @@ class Loads:
         memory = f"{self.patterns.bytes >> 20} of {(free + held) >> 20} MiB free"
         say("ready", text=f"{self._kind}, patterns over {memory}", data=data)
 
-    def step(self, phase: str, seconds: float) -> None:
-        """Keeps the card busy for about that long, or for a step. It idles only for the answer."""
+    def step(self, phase: str, seconds: float) -> int:
+        """Keeps the card busy for about that long, or for a step. Returns the products done."""
         began = time.monotonic()
         count = max(1, round(min(seconds, STEP_SECONDS) / self.products.seconds_each))
         self.products.queue(count)
@@ -113,6 +113,7 @@ class Loads:
             for wrong in self._copies.run():
                 say("wrong", text=wrong)
             self._counts[HOST_COPIES] += 2
+        return count
 
     def exchange(self) -> None:
         if self._exchange:

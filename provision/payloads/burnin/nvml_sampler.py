@@ -90,6 +90,7 @@ def describe(card: object) -> dict[str, object]:
         "default_limit_watts": _watts("DeviceGetPowerManagementDefaultLimit", card),
         **{name: value if value in PLAUSIBLE_LIMITS else None for name, value in limits.items()},
         "max_sm_mhz": _read("DeviceGetMaxClockInfo", card, pynvml.NVML_CLOCK_SM),
+        "rated_sm_mhz": _read("DeviceGetDefaultApplicationsClock", card, pynvml.NVML_CLOCK_SM),
         "max_link_generation": _read("DeviceGetMaxPcieLinkGeneration", card),
         "max_link_width": _read("DeviceGetMaxPcieLinkWidth", card),
         "slot_width": _slot_width(port),
@@ -128,7 +129,10 @@ def sample(card: object) -> dict[str, object]:
 
 
 def find_cards() -> dict[str, object]:
-    pynvml.nvmlInit()
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:  # The driver's installation is at fault, not a card.
+        raise ImportError(f"NVML: {error}") from None
     cards = {}
     for index in range(pynvml.nvmlDeviceGetCount()):
         try:

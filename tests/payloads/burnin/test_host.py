@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from provision.payloads.burnin import host, stress
+from provision.payloads.burnin.assigned import assigned
+from provision.payloads.burnin.heat import HeatGuard
 from provision.payloads.burnin.kernel_log import KernelLog
 from provision.payloads.burnin.layout import Settings
 from provision.payloads.burnin.recorder import Recorder
@@ -118,3 +120,68 @@ def test_a_container_says_that_it_did_not_see_the_kernel_log(tmp_path, recorder)
     KernelLog(recorder, tree(tmp_path, {"dev/kmsg": "", "run/systemd/container": "nspawn"})).poll()
     (note,) = events(recorder)
     assert "was not seen" in note["text"]
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "files", "cpus"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000"}, float("inf")),
+        ("0::/a/b", {"a/b/cpu.max": "800000 100000", "a/cpu.max": "250000 100000"}, 2.5),
+        ("3:cpu,cpuacct:/x", {"cpu,cpuacct/cpu.cfs_quota_us": -1}, float("inf")),
+        ("3:cpu:/x", {"cpu/cpu.cfs_quota_us": 400000, "cpu/cpu.cfs_period_us": 100000}, 4),
+    ],
+)
+def test_cpu_quota(tmp_path, cgroup, files, cpus):
+    files = {f"sys/fs/cgroup/{name}": content for name, content in files.items()}
+    assert host.cpu_quota(tree(tmp_path, {"proc/self/cgroup": cgroup, **files})) == cpus
+
+
+def test_stress_keeps_within_the_quota_and_leaves_each_card_a_thread(recorder, monkeypatch):
+    monkeypatch.setattr(host, "isolated_cpus", list)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(224)))
+    monkeypatch.setattr(host, "cpu_quota", lambda: 10)
+    started = []
+    monkeypatch.setattr(stress, "Process", lambda argv, *_: started.append(argv[1:3]))
+    for load in stress.host_loads(recorder, Settings(60, gpus=2)):
+        load.begin(until=60)
+    assert started == [["--cpu", "6"], ["--vm", "2"]]
+
+
+@pytest.mark.parametrize(
+    ("environment", "ours"),
+    [
+        ({}, "abcd"),
+        ({"NVIDIA_VISIBLE_DEVICES": "all"}, "abcd"),
+        ({"NVIDIA_VISIBLE_DEVICES": "void"}, "abcd"),
+        ({"NVIDIA_VISIBLE_DEVICES": "GPU-b,GPU-d"}, "bd"),
+        ({"NVIDIA_VISIBLE_DEVICES": "2"}, "c"),
+        ({"NVIDIA_VISIBLE_DEVICES": "4,5,6,7"}, "abcd"),
+        ({"CUDA_VISIBLE_DEVICES": "0, 3"}, "ad"),
+        ({"CUDA_VISIBLE_DEVICES": ""}, ""),
+        ({"NVIDIA_VISIBLE_DEVICES": "GPU-b,GPU-d", "CUDA_VISIBLE_DEVICES": "1"}, "d"),
+    ],
+)
+def test_a_container_s_own_cards(environment, ours):
+    assert assigned([f"GPU-{x}" for x in "abcd"], environment) == [f"GPU-{x}" for x in ours]
+
+
+@pytest.mark.parametrize(
+    ("configured", "limits", "readings", "said"),
+    [
+        (None, {"slowdown_celsius": 95}, {"celsius": 94}, ""),
+        (None, {"slowdown_celsius": 95}, {"celsius": 95}, "95 °C, limit 95 °C"),
+        (80, {"slowdown_celsius": 95}, {"celsius": 85}, "85 °C, limit 80 °C"),
+        (None, {}, {"celsius": 90}, "90 °C, limit 90 °C"),
+        (None, {}, {"celsius": 90, "margin_celsius": 2}, ""),
+        (None, {}, {"celsius": 87, "margin_celsius": 0}, "87 °C, with no margin"),
+        (None, {"max_memory_celsius": 95}, {"celsius": 60, "memory_celsius": 95}, "memory at 95"),
+        (80, {"cpu_celsius": 100}, {"celsius": 95}, ""),
+        (None, {"cpu_celsius": 100}, {"celsius": 100}, "100 °C, limit 100 °C"),
+    ],
+)
+def test_three_hot_samples_in_a_row_stop_the_load(configured, limits, readings, said):
+    guard = HeatGuard(configured)
+    samples = [readings, readings, {"celsius": 40}, readings, readings, readings]
+    *before, last = (guard.watch("a", sample, limits) for sample in samples)
+    assert not any(before)
+    assert last.startswith(said) and bool(last) == bool(said)

@@ -61,7 +61,7 @@ RUNS = {
     "work": ([*({"fault": fault} for fault in IN_THE_WORK), {}], LONG_ENOUGH),
     "sensors": ([*(card for card, _ in IN_THE_SENSORS.values()), {}], LONG_ENOUGH),
     "hang": ([{"fault": "hang"}, {}], {"seconds": 12, "hang_seconds": 20}),
-    "exchange hangs": ([{"fault": "exchange hangs"}, {}], {"seconds": 12, "hang_seconds": 3}),
+    "exchange hangs": ([{"fault": "exchange hangs"}, {}], {"seconds": 12, "hang_seconds": 10}),
     "bad sum": ([{"fault": "bad sum"}, {}], {"seconds": 2}),
     "NVML hangs": (
         [{}, {"under_load": {"fault": "hangs the driver"}}],

@@ -1,0 +1,178 @@
+"""`burnin report --from`: customers' logs, which are model-written here, and the page."""
+
+import json
+import re
+from xml.etree import ElementTree
+
+import pytest
+
+from provision.burnin import charts
+from provision.engine.burn_in_verdicts import report_saved
+from provision.errors import BadInput, Outcome
+from provision.payloads.burnin.layout import Settings
+from tests.burnin.simulated import write_run
+from tests.burnin.test_judge import STORED
+from tests.support.nodes import CHECKOUT, provision
+
+FAILED, NOT_PROVEN = Outcome.FAILED, Outcome.NOT_PROVEN
+OLD = "clocks_throttle_reasons"
+NEW = "clocks_event_reasons"
+USUAL = {
+    "index": "{card}",
+    "name": "NVIDIA GeForce RTX 3090",
+    "temperature.gpu": "61",
+    "clocks.current.sm [MHz]": "1905 MHz",
+    "power.draw [W]": "120.50 W",
+    "power.limit [W]": "350.00 W",
+    "temperature.memory": "[N/A]",
+    f"{OLD}.active": "0x0000000000000004",
+}
+
+
+def a_log(fields=USUAL, odd=None, timestamps=True):
+    """Twenty seconds of two cards. The second has the odd values from its tenth to twelfth."""
+    lines = [["timestamp"] * timestamps + list(fields)]
+    for second in range(20):
+        for card in range(2):
+            row = fields | (odd if odd and card and 10 <= second < 13 else {})
+            stamp = f"2026/03/01 09:00:{second:02}.{100 + 7 * card}"
+            lines.append([stamp] * timestamps + [v.format(card=card) for v in row.values()])
+    return "".join(", ".join(line) + "\n" for line in lines)
+
+
+@pytest.fixture
+def judged(tmp_path):
+    def judged(content):
+        log = tmp_path / "job.csv"
+        log.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return report_saved(log, tmp_path, Settings(0)).verdict
+
+    return judged
+
+
+def test_a_healthy_log_is_inconclusive_whatever_its_power(judged):
+    verdict = judged(a_log(odd={"clocks.current.sm [MHz]": "210 MHz"}))
+    assert verdict.headline == "INCONCLUSIVE: a log of 20 s from 2x NVIDIA GeForce RTX 3090"
+    assert verdict.findings == ["A log holds no checked results, so it can fail but never pass."]
+    standings = [proof.standing for proof in verdict.cards[1].proofs]
+    assert standings == ["not judged", "pass", "pass", "not judged"]
+
+
+@pytest.mark.parametrize(
+    ("field", "usual", "odd", "said"),
+    [
+        (f"{OLD}.active", "0x0", "0x0000000000000024", "software thermal slowdown for 3 s in 1"),
+        (f"{NEW}.active", "0x1", "0x0000000000000088", "power brake for 3 s"),
+        (f"{OLD}.hw_thermal_slowdown", "Not Active", "Active", "hardware thermal slowdown"),
+        (f"{NEW}.hw_slowdown", "Not Active", "Active", "hardware slowdown for 3 s"),
+        (f"{NEW}_counters.sw_thermal_slowdown [us]", "0 us", "250000 us", "slowdown for 0.25 s"),
+        ("temperature.gpu", "70", "91", "1 °C above an assumed limit of 90 °C"),
+        ("temperature.gpu.tlimit", "20", "-1", "1 °C above its own limit"),
+        ("power.draw [W]", "99 W", "[GPU is lost]", "lost after 10 s"),
+    ],
+)
+@pytest.mark.parametrize("told_apart_by", ["index", "order", "index alone"])
+def test_any_one_column_can_fail_a_card(judged, field, usual, odd, said, told_apart_by):
+    fields = {field: usual} | ({} if told_apart_by == "order" else {"index": "{card}"})
+    verdict = judged(a_log(fields, {field: odd}, timestamps=told_apart_by != "index alone"))
+    assert verdict.outcome is FAILED
+    assert not verdict.cards[0].findings
+    assert said in verdict.cards[1].findings[0]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: re.sub(r"(?<=\d) (W|MHz)", "", text),
+        lambda text: text.replace(OLD, NEW).replace("clocks.current.sm", "clocks.sm"),
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace(", ", ",") + "\n\n",
+        lambda text: "$ nvidia-smi --query-gpu=timestamp,temperature.gpu --format=csv\n" + text,
+        lambda text: text + text.partition("\n")[0],
+    ],
+    ids=["nounits", "new names", "Windows", "spreadsheet", "pasted", "restarted"],
+)
+def test_a_log_as_people_save_it(judged, saved):
+    log = a_log(odd={f"{OLD}.active": "0x44"})
+    assert judged(saved(log)) == judged(log)
+
+
+def test_a_torn_line_is_counted_and_a_lost_card_is_named(judged):
+    log = a_log({"pci.bus_id": "00000000:0{card}:00.0", "temperature.gpu": "50"})
+    lost = "Unable to determine the device handle for GPU0000:01:00.0: Unknown Error\n"
+    verdict = judged(f"{log}{lost}2026/03/01 09:0")
+    assert "lost" in verdict.cards[1].findings[0]
+    assert "1 line(s) could not be read." in verdict.details
+
+
+def test_a_real_capture(judged):
+    capture = CHECKOUT.parent / "shared/captures/smi-errors/csv-unknown-error.csv"
+    if not capture.exists():
+        pytest.skip("needs the shared captures")
+    (card,) = judged(capture.read_bytes()).cards
+    assert (card.name, card.figures["limit_watts"]) == ("GeForce RTX 2080 Ti", 210)
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("", "it is empty"),
+        (a_log().partition("\n")[2], "without noheader"),
+        (a_log().partition("\n")[0], "it has no samples"),
+        (a_log().encode("utf-16"), "UTF-16"),
+        (a_log().replace(",", ";"), "semicolons"),
+        (a_log().replace("2026/03/01", "1.3.26"), "no line could be read"),
+        ("index, temperature.gpu\n" + "".join(f"{n}, 50\n" for n in range(99)), "over 64 cards"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_log_that_cannot_be_read_says_why(judged, content, said):
+    with pytest.raises(BadInput, match=said):
+        judged(content)
+
+
+def test_the_command_takes_thresholds_and_writes_every_form(tmp_path):
+    (tmp_path / "job.csv").write_text(a_log({"temperature.gpu.tlimit": "9"}))
+    command = ("burnin", "report", "--from", "job.csv", "--out", "out", "--json")
+    ran = provision(*command, "-eburnin_min_headroom_celsius=10", home=tmp_path / "home").expect(1)
+    assert json.loads((tmp_path / "out/verdict.json").read_text()) == ran.json["job.csv"]["verdict"]
+    assert ElementTree.parse(tmp_path / "out/junit.xml").find("testsuite").get("failures") == "3"
+    assert "at least 10 °C" in (tmp_path / "out/report.html").read_text()
+
+
+def page_of(folder, out):
+    report_saved(folder, out, Settings(0))
+    return (out / "report.html").read_text()
+
+
+@pytest.mark.parametrize("stored", ["format-1", "format-2", "format-2/samples.csv"])
+def test_the_page_is_self_contained_with_the_verdict_first(tmp_path, stored):
+    page = page_of(STORED / stored, tmp_path)
+    headings = re.findall(r"<h[12]>(.*?)<", page)
+    assert headings == [
+        "FAIL",
+        "Findings",
+        "The four proofs",
+        "Over time",
+        "Hardware and work",
+        "Thresholds",
+    ]
+    assert not re.search(r"<script|<link|<img|src=|href=|url\(|@import", page)
+
+
+def test_one_second_shows_in_a_day_s_chart(tmp_path):
+    edits = [(0, [50_001], {"watts": 500, "sm_mhz": 0})]
+    page = page_of(write_run(tmp_path, [{}], seconds=86400, edits=edits), tmp_path)
+    x = round(50_001 / 86400 * charts.WIDTH)
+    power, clock = (re.search(f'<path class="{s}" d="(.*?)"', page)[1] for s in ("power", "clock"))
+    assert re.findall(r"L(\d+) [\d.]+V0\.0", power) == [str(x)]
+    assert re.findall(rf"L(\d+) {charts.HEIGHT}\.0V", clock) == [str(x)]
+
+
+def test_a_reboot_shows_its_last_seconds_and_text_stays_text(tmp_path):
+    events = [{"kind": "wrong", "device": "<i>", "text": "<script>alert(1)</script>"}]
+    edits = [(0, [1999], {"watts": 481})]
+    how = {"ran": 2000, "ending": "rebooted", "events": events, "edits": edits}
+    page = page_of(write_run(tmp_path, [{"name": "</title><img>"}], **how), tmp_path)
+    assert re.search(r"Card 0, W</th>(<td>3\d\d</td>){9}<td>481</td>", page)
+    assert not re.search("<script|<img|<i>", page)
