@@ -7,7 +7,7 @@ LAB_PACKAGES := python3-venv mmdebstrap systemd-container slirp4netns iproute2 o
 TEST_PACKAGES := $(LAB_PACKAGES) git gcc libc6-dev stress-ng
 VM_PACKAGES := $(TEST_PACKAGES) qemu-system-x86 qemu-utils e2fsprogs
 
-.PHONY: demo test test-vm test-heavy lint docs lock
+.PHONY: demo test test-vm test-heavy bench lint docs lock
 
 demo:
 	@$(call set-up,$(LAB_PACKAGES))
@@ -24,6 +24,10 @@ test-vm:
 test-heavy:
 	@$(call set-up,$(TEST_PACKAGES),.venv/torch)
 	$(BIN)/pytest -m heavy
+
+bench:
+	@$(call set-up,$(LAB_PACKAGES))
+	$(BIN)/python benchmarks/peers
 
 lint:
 	@$(call set-up,python3-venv)

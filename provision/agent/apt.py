@@ -1,6 +1,7 @@
 """Running apt beside whatever else is using it."""
 
 import contextlib
+import functools
 import re
 import time
 from collections.abc import Sequence
@@ -59,6 +60,13 @@ def unfinished() -> list[str]:
 
 
 def _packages() -> list[list[str]]:
+    # dpkg replaces this file, or adds to this folder, for every change that it makes.
+    stamps = (Path("/var/lib/dpkg", name).stat() for name in ("status", "updates"))
+    return _packages_as_of(tuple((stamp.st_ino, stamp.st_ctime_ns) for stamp in stamps))
+
+
+@functools.lru_cache(maxsize=1)
+def _packages_as_of(stamps: object) -> list[list[str]]:
     template = "${db:Status-Status}\t${Package}\t${Version}\n"
     listing = output("dpkg-query", "--show", f"--showformat={template}")
     return [line.split("\t") for line in listing.splitlines()]

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from provision.agent import systemd
 from provision.agent.framing import Message
 from provision.agent.guard import Guard
 from provision.agent.ledger import Ledger, reboot_reasons
@@ -41,6 +42,10 @@ class Batch:
         batch.ledger.has_inventory |= request["has_inventory"]
         return batch
 
+    @property
+    def units(self) -> list[str]:
+        return [step.resource.name for step in self.steps if step.resource.is_unit]
+
     def withdrawn(self) -> list[tuple[str, Message]]:
         """Newest first, so that a service stops before its unit file goes."""
         return [
@@ -55,6 +60,7 @@ class Batch:
 def plan(batch: Batch) -> Message:
     owed = set(batch.ledger.owed)
     changes = []
+    systemd.read_ahead(batch.units)
     for key, entry in batch.withdrawn():
         if entry["before"] is not None:
             changes.append(_change(key, entry["role"], entry["stage"], "withdraw"))
@@ -82,6 +88,7 @@ def apply(
             _withdraw(key, entry, batch.ledger, guard)
         if entry["before"] is not None:
             emit({"changed": _change(key, entry["role"], entry["stage"], "withdraw")})
+    systemd.read_ahead(batch.units)
     for step in batch.steps:
         if abandoned.is_set():
             break
@@ -105,6 +112,7 @@ def _converge(
     resource, key = step.resource, step.resource.key
 
     def changing() -> contextlib.AbstractContextManager[None]:
+        systemd.read_ahead([])
         emit({"started": {"role": step.role, "key": key}})
         return guard.changing(key, resource) if guard else contextlib.nullcontext()
 

@@ -1,14 +1,31 @@
 """Asking systemd about units."""
 
+import re
+import threading
+from collections.abc import Sequence
+
 from provision.agent.process import StepError, output, run
 
 UNITS = "/etc/systemd/system"
+# Each request has a thread of its own, so nothing here outlasts one.
+_ahead = threading.local()
 
 
 def show(unit: str) -> dict[str, str]:
+    known: dict[str, dict[str, str]] = vars(_ahead).get("units", {})
+    return known.get(unit) or next(iter(_show([unit])), {})
+
+
+def read_ahead(units: Sequence[str]) -> None:
+    """Asks about them all at once. The answers serve until the next call."""
+    found = _show(units) if units else []
+    _ahead.units = dict(zip(units, found, strict=True)) if len(found) == len(units) else {}
+
+
+def _show(units: Sequence[str]) -> list[dict[str, str]]:
     properties = "LoadState,ActiveState,UnitFileState,NeedDaemonReload"
-    lines = output("systemctl", "show", f"--property={properties}", "--", unit).splitlines()
-    return {name: value for name, _, value in (line.partition("=") for line in lines)}
+    blocks = output("systemctl", "show", f"--property={properties}", "--", *units).split("\n\n")
+    return [dict(re.findall(r"(?m)^(\w+)=(.*)$", block)) for block in blocks if block]
 
 
 def is_active(unit: str) -> bool:

@@ -1,5 +1,7 @@
 """The `provision` command. Each command imports what it needs when it runs, to start quickly."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -65,6 +67,9 @@ def _options(
 
 
 def main() -> None:
+    # Imports make many objects and no garbage: collecting among them takes a tenth of a re-run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="provision")
     except ProvisionError as error:

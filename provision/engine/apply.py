@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from provision.api import Harm, Packages, Stage
 from provision.engine import access, burn_in, quiet, reboot, uploads
-from provision.engine.blueprint import Blueprint, Step, draw
+from provision.engine.blueprint import Blueprint, Step
 from provision.engine.consent import Consents
 from provision.engine.plan import make_plan
 from provision.engine.reports import Plan
@@ -39,6 +39,7 @@ class Application:
         self._session.connect()
         self._session.lock()
         self.plan = make_plan(self._session, may_reboot=self._choices.reboot)
+        self._planned_for = self._session.node
         access.refuse_locally(self._session)
 
     def carry_out(self) -> None:
@@ -62,12 +63,17 @@ class Application:
                 session, self._consents, due=due, blocked=owed, detach=self._choices.detach
             )
 
-    def _draw(self) -> Blueprint:
-        return draw(self._session.node, self._session.job.roles)
+    def _is_as_planned(self, stages: Sequence[Stage]) -> bool:
+        """Whether the plan's probes still hold for these stages, and found nothing to do."""
+        return self._session.node is self._planned_for and not any(
+            change.stage in stages or change.action == "withdraw" for change in self.plan.changes
+        )
 
     def _stage(self, *stages: Stage, prove: Door | None = None) -> None:
         """With a door to prove, under the guard."""
-        session, blueprint = self._session, self._draw()
+        if self._is_as_planned(stages):
+            return
+        session, blueprint = self._session, self._session.blueprint
         session.step(" and ".join(stages))
         self._consents.obtain(blueprint.consents)
         changes_before = session.report.changes
@@ -99,7 +105,9 @@ class Application:
     def _reboot(self) -> bool:
         """Returns whether a reboot is still owed."""
         session = self._session
-        reasons = ", ".join(sorted({*session.node.facts.reboots_owed, *self._draw().reboots_due}))
+        reasons = ", ".join(
+            sorted({*session.node.facts.reboots_owed, *session.blueprint.reboots_due})
+        )
         if not reasons:
             return False
         if not (self._choices.reboot and self.plan.reboots) or session.job.target.local:
@@ -108,9 +116,9 @@ class Application:
             return True
         session.read_facts()
         self._consents.obtain([*reboot.harms(session.node.facts), *quiet.for_reboot(session)])
-        reboot.reboot(session, self._draw().trial)
+        reboot.reboot(session, session.blueprint.trial)
         session.report.reboot = f"done: {reasons}"
-        if unmet := self._draw().reboots_due:
+        if unmet := session.blueprint.reboots_due:
             raise ProvisionError(
                 f"reboot: the node is back, but this didn't take effect: {', '.join(unmet)}. "
                 f'{session.node.facts.driver.error or ""} "journalctl -k" on the node has more.'

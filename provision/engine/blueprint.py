@@ -45,6 +45,7 @@ class Step:
 @dataclass
 class Blueprint:
     steps: list[Step] = field(default_factory=list)
+    claims: dict[str, Step] = field(default_factory=dict)
     # Each with the role that made it.
     remarks: list[tuple[str, Note | NotApplicable | Deferred]] = field(default_factory=list)
     consents: list[Consent] = field(default_factory=list)
@@ -82,7 +83,7 @@ class Blueprint:
         return {
             "stages": stages,
             "complete_roles": sorted(self.complete),
-            "claimed": [step.resource.key for step in self.steps],
+            "claimed": list(self.claims),
             "steps": [
                 {
                     "resource": step.resource.to_wire(),
@@ -159,8 +160,8 @@ def _require(need: Needs, running: Sequence[Role]) -> None:
 
 
 def _claim(blueprint: Blueprint, step: Step) -> None:
-    rival = next((old for old in blueprint.steps if old.resource.key == step.resource.key), None)
-    if rival is None:
+    rival = blueprint.claims.setdefault(step.resource.key, step)
+    if rival is step:
         blueprint.steps.append(step)
     elif not (step.resource.shared and rival.resource == step.resource):
         raise ProvisionError(f"{step.resource.key} is already claimed by the role {rival.role}")

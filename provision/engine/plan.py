@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from provision.api import Consent, Deferred, Harm, NotApplicable, Note, Stage
 from provision.engine import burn_in, quiet, reboot
-from provision.engine.blueprint import Blueprint, draw
+from provision.engine.blueprint import Blueprint
 from provision.engine.reports import Change, Plan, Remark
 from provision.engine.session import Session
 from provision.errors import Outcome
@@ -21,7 +21,7 @@ def make_plan(session: Session, *, may_reboot: bool) -> Plan:
     session.read_facts()
     session.step("planning")
     node = session.node
-    blueprint = draw(node, session.job.roles)
+    blueprint = session.blueprint
     found, owed = session.compare(blueprint.batch(blueprint.steps, list(Stage)))
     reboots = sorted({*owed, *blueprint.reboots_due})
     consents = [*blueprint.consents, *quiet.for_changes(session, found)]

@@ -12,6 +12,7 @@ from provision.agent.framing import Message
 from provision.agent.resources import subject_of
 from provision.api import Login, Node, parse_duration
 from provision.engine import doors
+from provision.engine.blueprint import Blueprint, draw
 from provision.engine.jobs import Job
 from provision.engine.reports import Change, Observer, Report
 from provision.errors import Outcome, worst
@@ -40,6 +41,7 @@ class Session:
             None if target.local else Dialer(target, observer, accept_new_key=accept_new_key)
         )
         self._link: AgentLink | None = None
+        self._blueprint: Blueprint | None = None
         self._step = ""
         self._began_as_root = False
 
@@ -47,6 +49,13 @@ class Session:
     def link(self) -> AgentLink:
         assert self._link is not None
         return self._link
+
+    @property
+    def blueprint(self) -> Blueprint:
+        """What the roles want, by the latest facts."""
+        if self._blueprint is None:
+            self._blueprint = draw(self.node, self.job.roles)
+        return self._blueprint
 
     def connect(self) -> None:
         self.step("connecting")
@@ -90,6 +99,7 @@ class Session:
             self.call("facts", command_seconds=seconds, environment=environment, readings=readings)
         )
         self.node = Node(self.name, facts, self._login(), job.settings, job.inputs, job.upgrade)
+        self._blueprint = None
 
     def compare(self, batch: Message) -> tuple[list[Change], list[str]]:
         """What applying it would change, and the reboots that would then be owed."""

@@ -1,7 +1,6 @@
 """Running the roles' checks in a pytest worker whose commands go through this host's agent."""
 
 import multiprocessing
-import os
 import subprocess
 import sys
 import tempfile
@@ -22,8 +21,8 @@ from provision.ssh.shell import CommandResult
 
 _COMMAND_SECONDS = 600
 _TIMED_OUT = 124
-# Workers mostly wait for their node, so there are more of them than cores.
-_workers = threading.BoundedSemaphore(min(16, 4 * (os.cpu_count() or 1)))
+# They mostly wait for their node, so memory bounds them, not cores.
+_workers = threading.BoundedSemaphore(6)
 
 
 def verify_host(session: Session, *, deep: bool) -> None:

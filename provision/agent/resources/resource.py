@@ -25,6 +25,8 @@ class Resource:
     kind: ClassVar[str]
     # Whether two roles may both ask for it.
     shared: ClassVar[bool] = False
+    # Whether its name is a systemd unit's, which its probe asks about.
+    is_unit: ClassVar[bool] = False
     # Whether the guard settles it again after putting its files back.
     triggers_on_undo: ClassVar[bool] = False
 

@@ -15,6 +15,7 @@ class Service(Resource):
     restart_on: Sequence[Resource] = field(default=(), metadata=TRIGGERS)
 
     kind = "service"
+    is_unit = True
     triggers_on_undo = True
 
     def expected(self) -> State:

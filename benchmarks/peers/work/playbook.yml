@@ -1,0 +1,4 @@
+- hosts: all
+  become: true
+  gather_facts: false
+  roles: [work]
