@@ -185,10 +185,12 @@ class Node:
         *,
         gigabytes: int,
         needs_driver: bool = True,
+        compiles: bool = True,
         proof: Sequence[str] = (),
     ) -> Iterator[Item]:
         """A Python environment, and the command NAME-python that runs it.
 
+        One that `compiles` at run time, as Triton does, gets the tools for it.
         A new one must import `library`. One that replaces another must also run `proof`, its
         Python's arguments, on the idle cards, so it waits for the driver that it was chosen for.
         """
@@ -197,8 +199,12 @@ class Node:
         installed = self.facts.libraries.get(name)
         if installed != library:
             yield Space(gigabytes)
-        # Triton and its like compile at run time.
-        yield Packages("Python and its build tools", ("python3-venv", "python3-dev", "gcc", "g++"))
+        if compiles:
+            yield Packages(
+                "Python and its build tools", ("python3-venv", "python3-dev", "gcc", "g++")
+            )
+        else:
+            yield Packages("Python's venv", ("python3-venv",))
         pins = {
             normal_name(package): version or None
             for package, _, version in (extra.partition("==") for extra in extras)

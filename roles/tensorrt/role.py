@@ -34,7 +34,9 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
         yield from _tensorrt(node, settings, library)
     if settings.on_cpu:
         runtime = onnxruntime_for(node.facts.python)
-        yield from node.environment("onnxruntime", runtime, [], gigabytes=1, needs_driver=False)
+        yield from node.environment(
+            "onnxruntime", runtime, [], gigabytes=1, needs_driver=False, compiles=False
+        )
         yield from serving.resources(node, settings, runtime)
     elif settings.model and library:
         yield from serving.resources(node, settings, library)

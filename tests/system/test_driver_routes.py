@@ -144,7 +144,7 @@ def test_a_fabric_manager_of_another_version_is_refused(node):  # 11
     ours = [p for p in repos.ubuntu_driver("580.126.09", NEXT_KERNEL) if "fabric" not in p.name]
     lagging = Package("nvidia-fabricmanager-580", "580.95.05-0ubuntu0.24.04.1")
     repos.publish_ubuntu(node, *repos.kernel(NEXT_KERNEL), *ours, lagging)
-    assert "differ: nvidia-fabricmanager-580 580.95.05, " in apply(node).expect(1).err
+    assert "580.126.09, nvidia-fabricmanager-580 580.95.05" in apply(node).expect(1).err
 
     publish_archive(node, "580.126.09", NEXT_KERNEL)
     apply(node).expect(3)
