@@ -127,7 +127,7 @@ def _converge(
     if change is None or change["action"] == "inapplicable":
         return
     with changing():
-        before = resource.snapshot(resource.name) if resource.reverts else None
+        before = resource.before()
         ledger.record(key, step.role, step.stage, before, step.owes)
         resource.fix()
     if still := _compare(step):

@@ -38,6 +38,13 @@ class Ledger:
         entry.update(role=role, stage=stage, owes=sorted({*entry["owes"], *owes}))
         self.owe(owes)
 
+    def owes_by_role(self) -> dict[str, list[str]]:
+        """What withdrawing each role would owe to resources that have no entry of their own."""
+        owes: dict[str, set[str]] = {}
+        for entry in self.resources.values():
+            owes.setdefault(entry["role"], set()).update(entry["owes"])
+        return {role: sorted(debts - self.resources.keys()) for role, debts in owes.items()}
+
     def owe(self, debts: Iterable[str]) -> None:
         self.owed.update(debts)
         self._save()

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from provision.agent.environments import ENVIRONMENTS, normal_name
 from provision.agent.resources import (
     AptComponents,
@@ -24,6 +22,7 @@ from provision.agent.resources import (
 )
 from provision.agent.resources.upload import sha256_of
 from provision.api.items import Deferred, Item, Needs, NotApplicable, Space, Stage
+from provision.api.templates import render_template
 from provision.errors import ProvisionError
 from provision.hardware.cards import parse_cards
 from provision.hardware.facts import Facts, Library
@@ -38,8 +37,6 @@ SHARED_KERNEL = "a container shares its host's kernel"
 DEBIAN_NON_FREE = AptComponents("Debian", ("contrib", "non-free", "non-free-firmware"))
 _CUDA_KEYRING = "/usr/share/keyrings/cuda-archive-keyring.gpg"
 _PACKAGE = Path(__file__).parents[1]
-# A wheel carries roles and templates inside the package; a checkout has them beside it.
-DATA = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 # Roles are asked several times a run, for each host.
 _sha256_of = functools.cache(sha256_of)
 
@@ -70,6 +67,8 @@ class Node:
     inputs: Mapping[str, Any] = field(default_factory=dict)
     # Whether installed versions may move.
     upgrade: bool = False
+    # The folder with the site's roles/ and templates/.
+    site: Path | None = None
 
     @functools.cached_property
     def device_ids(self) -> list[int]:
@@ -134,7 +133,7 @@ class Node:
         return File(path, self.render(name, **values), mode)
 
     def render(self, name: str, **values: object) -> str:
-        return _templates().get_template(name).render(values)
+        return render_template(self.site, name, values)
 
     def payload(self, name: str) -> Resource:
         """A program from provision/payloads, file or folder, installed under /opt/provision."""
@@ -239,14 +238,3 @@ class Node:
         if proof and (idle or not needs_driver):
             new = replace(new, proof=proof, gpus=idle)
         yield from (Stage.CARDS, new, Stage.SYSTEM)
-
-
-@functools.cache
-def _templates() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.FileSystemLoader(DATA / "templates"),
-        undefined=jinja2.StrictUndefined,
-        keep_trailing_newline=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )

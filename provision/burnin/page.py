@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import jinja2
 
-from provision.api.node import DATA
+from provision.api.templates import DATA
 from provision.burnin import charts, summary
 from provision.burnin.evidence import Evidence, duration
 from provision.burnin.judge import Judgement

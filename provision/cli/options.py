@@ -15,10 +15,14 @@ if TYPE_CHECKING:
     from provision.engine.jobs import Job
 
 
-def complete_role(incomplete: str) -> list[str]:
+def complete_role(context: typer.Context, incomplete: str) -> list[str]:
+    from provision.engine.jobs import roles_home
     from provision.engine.roles import ORDER
+    from provision.engine.site_roles import names_in
 
-    return [name for name in ORDER if name.startswith(incomplete)]
+    path = context.params.get("inventory")
+    own = names_in(roles_home(Path(path) if path else None))
+    return [name for name in (*ORDER, *own) if name.startswith(incomplete)]
 
 
 def _complete_host(context: typer.Context, incomplete: str) -> list[str]:

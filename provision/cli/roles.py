@@ -12,12 +12,15 @@ def roles(
     role: Annotated[
         str | None, typer.Argument(metavar="[ROLE]", autocompletion=options.complete_role)
     ] = None,
+    inventory: options.Inventory = None,
     as_json: options.Json = False,
 ) -> None:
     """List the roles in order, or one role's settings. "provision" has the general ones."""
     from provision.engine.catalogue import describe_roles, describe_settings
+    from provision.engine.jobs import roles_home
 
-    rows = describe_settings(role) if role else describe_roles()
+    home = roles_home(inventory)
+    rows = describe_settings(role, home) if role else describe_roles(home)
     if as_json:
         print(json.dumps(rows, indent=2))
         return

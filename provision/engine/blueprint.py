@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from provision.agent.framing import Message
 from provision.agent.ledger import REBOOT
+from provision.agent.resources.handler import Handler
 from provision.api import (
     Consent,
     Deferred,
@@ -163,5 +164,18 @@ def _claim(blueprint: Blueprint, step: Step) -> None:
     rival = blueprint.claims.setdefault(step.resource.key, step)
     if rival is step:
         blueprint.steps.append(step)
+    elif isinstance(step.resource, Handler):
+        _share_handler(blueprint, rival, step)
     elif not (step.resource.shared and rival.resource == step.resource):
         raise ProvisionError(f"{step.resource.key} is already claimed by the role {rival.role}")
+
+
+def _share_handler(blueprint: Blueprint, first: Step, second: Step) -> None:
+    """It runs once, after both roles. A debt to a service is paid by that service's own step."""
+    if isinstance(first.resource, Handler):
+        run_on = (*first.resource.triggers(), *second.resource.triggers())
+        stage = max(first.stage, second.stage, key=list(Stage).index)
+        both = Step(second.role, stage, replace(first.resource, run_on=run_on))
+        blueprint.steps.remove(first)
+        blueprint.steps.append(both)
+        blueprint.claims[both.resource.key] = both

@@ -1,5 +1,6 @@
 """The fixtures that a role's checks.py may use."""
 
+import pickle
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -11,6 +12,13 @@ from testinfra.host import Host
 from provision.api import NO_GPU, SHARED_KERNEL, Node, Stack, not_applicable, not_proven
 from provision.engine.check_protocol import Assignment, RunCommand
 from provision.engine.jobs import schemas
+from provision.engine.roles import Role
+from provision.engine.site_roles import find_role
+
+
+def own_roles(given: Assignment) -> list[Role]:
+    site, names = given.site, given.settings["provision"]["roles"]
+    return [find_role(site, name) for name in names] if site else []
 
 
 class _ParentBackend(BaseBackend):  # type: ignore[misc]
@@ -48,9 +56,10 @@ class Fixtures:
         given = self._assignment
         settings = {
             prefix: msgspec.convert(given.settings[prefix], schema)
-            for prefix, schema in schemas().items()
+            for prefix, schema in schemas(own_roles(given)).items()
         }
-        return Node(given.name, given.facts, given.login, settings, given.inputs)
+        inputs = pickle.loads(given.inputs)
+        return Node(given.name, given.facts, given.login, settings, inputs, site=given.site)
 
     @pytest.fixture
     def settings(self, node: Node, request: pytest.FixtureRequest) -> Any:

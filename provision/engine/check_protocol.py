@@ -1,6 +1,7 @@
 """What passes between the controller and a check worker, besides results."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from provision.api import Facts, Login
@@ -12,10 +13,12 @@ class Assignment:
     facts: Facts
     login: Login | None
     settings: dict[str, Any]
-    inputs: dict[str, Any]
+    # Pickled apart: they may be of the roles' own classes, which must be imported first.
+    inputs: bytes
     roles: list[str]
     deep: bool
     reboot_owed: bool
+    site: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ import pytest
 
 from provision.api.checks import NOT_APPLICABLE
 from provision.engine import roles
-from provision.engine.check_fixtures import Fixtures
+from provision.engine.check_fixtures import Fixtures, own_roles
 from provision.engine.check_protocol import Assignment
 from provision.engine.reports import Check, Result
 
 
 class _RoleModule(pytest.Module):
     def _getobj(self) -> ModuleType:
-        return roles.import_from_role(self.path.parent.name, self.path.stem)
+        return roles.import_from_role(self.path.parent.name, self.path.stem, self.path.parents[1])
 
 
 class _Reporter:
@@ -55,14 +55,13 @@ def _judge(error: BaseException | None) -> tuple[Result, str]:
 
 def main() -> int:
     parent = Connection(int(sys.argv[1]))
-    # The inputs may be of the roles' own classes.
-    roles.all_roles()
     assignment: Assignment = parent.recv()
     # testinfra's own plugin would put this machine behind the `host` fixture.
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
         os.environ.pop(name, None)
-    files = [str(roles.load_role(name).checks) for name in assignment.roles]
+    known = {role.name: role for role in (*roles.all_roles(), *own_roles(assignment))}
+    files = [str(known[name].checks) for name in assignment.roles]
     options = ["-q", "-c", os.devnull, f"--rootdir={roles.FOLDER}", "--noconftest", "--tb=line"]
     options += ["--assert=plain", "-p", "no:cacheprovider"]
     status = pytest.main([*options, *files], [Fixtures(assignment, parent), _Reporter(parent)])

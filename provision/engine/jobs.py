@@ -1,24 +1,32 @@
 """From the command line and the inventory to one job a host. Every mistake is found here."""
 
+import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from provision.api import Peer, RoleSettings, Site, checked, doc, parse_duration
-from provision.engine import roles
+from msgspec import inspect, structs
+
+from provision.api import Facts, Peer, RoleSettings, Site, checked, doc, parse_duration
+from provision.engine import roles, site_roles
 from provision.engine.roles import Role
 from provision.errors import BadInput, ProvisionError
+from provision.inventory.convert import convert
 from provision.inventory.load import find_inventory
-from provision.inventory.model import Host
+from provision.inventory.model import OVERRIDE, Host, Origin
 from provision.inventory.select import select_hosts
 from provision.inventory.settings import load_settings
 from provision.inventory.target import target_of
+from provision.inventory.values import resolved
 from provision.ssh.target import Target
 
 
 class GeneralSettings(RoleSettings, frozen=True):
+    roles: Annotated[
+        tuple[str, ...], doc("The site's own roles that this host gets, from roles/, in order.")
+    ] = ()
     skip_roles: Annotated[tuple[str, ...], doc("Roles that this host doesn't get.")] = ()
     ignore_vars: Annotated[
         tuple[str, ...], doc("Variables that look like ours but are for another tool.")
@@ -67,7 +75,6 @@ class GeneralSettings(RoleSettings, frozen=True):
         return {"http_proxy": self.proxy, "https_proxy": self.proxy, "no_proxy": direct}
 
     def __post_init__(self) -> None:
-        checked("provision_skip_roles", roles.check_names, self.skip_roles)
         checked("provision_reboot_timeout", parse_duration, self.reboot_timeout)
         checked("provision_trial_timeout", parse_duration, self.trial_timeout)
         checked("provision_command_timeout", parse_duration, self.command_timeout)
@@ -81,15 +88,28 @@ class Job:
     roles: Sequence[Role]
     inputs: Mapping[str, Any] = field(default_factory=dict)
     upgrade: bool = False
+    # The folder with the site's roles/ and templates/.
+    site: Path | None = None
+    # Whether this run is to withdraw that role, which the host no longer has.
+    retires: Callable[[str], bool] = lambda name: False
 
     def has_role(self, name: str) -> bool:
         return any(role.name == name for role in self.roles)
 
+    def with_retired_roles(self, facts: Facts) -> "Job":
+        gone = [
+            site_roles.retired(name, owes)
+            for name, owes in facts.ledger_roles.items()
+            if self.retires(name) and not self.has_role(name)
+        ]
+        settings = {**self.settings, **{role.name: role.settings() for role in gone}}
+        return replace(self, roles=[*self.roles, *gone], settings=settings)
 
-def schemas() -> dict[str, type[RoleSettings]]:
+
+def schemas(own: Sequence[Role] = ()) -> dict[str, type[RoleSettings]]:
     return {
         "provision": GeneralSettings,
-        **{role.name: role.settings for role in roles.all_roles()},
+        **{role.name: role.settings for role in (*roles.all_roles(), *own)},
     }
 
 
@@ -105,7 +125,8 @@ def select_jobs(
     with_inputs: bool = True,
     upgrade: bool = False,
 ) -> list[Job]:
-    roles.check_names([*only, *skip])
+    home = roles_home(inventory)
+    _check_names([*only, *skip], home)
 
     def select(pattern: str, limit: str | None = None) -> list[Host]:
         return select_hosts(
@@ -115,16 +136,24 @@ def select_jobs(
     @functools.cache
     def members(group: str) -> list[Peer]:
         return [
-            Peer(host.name, target_of(host).address, load_settings(host, schemas()))
+            Peer(host.name, target_of(host).address, _settings(host, home, in_run))
             for host in select(group)
         ]
 
     def prepare(host: Host) -> Job:
-        job = job_for(host, only, skip)
+        job = job_for(host, only, skip, home, in_run)
         site = Site(host.name, host.groups, job.settings, site_folder(inventory), members)
         return replace(job, inputs=_inputs(job, site) if with_inputs else {}, upgrade=upgrade)
 
-    return list(map(prepare, select(pattern, limit)))
+    hosts = select(pattern, limit)
+    in_run = list({role.name: role for host in hosts for role in _own_roles(host, home)}.values())
+    for name in only:
+        if name not in roles.ORDER and name not in (role.name for role in in_run):
+            raise BadInput(
+                f'provision_roles doesn\'t list "{name}" for any of these hosts. Add it there. '
+                "To withdraw what it made, apply without --role."
+            )
+    return list(map(prepare, hosts))
 
 
 def bare_settings(overrides: Sequence[str]) -> Mapping[str, Any]:
@@ -138,6 +167,12 @@ def site_folder(inventory: Path | None) -> Path:
     return (path if path.is_dir() else path.parent).absolute()
 
 
+def roles_home(inventory: Path | None) -> Path:
+    """Where roles/ and templates/ are: beside the inventory, be that a file or a folder."""
+    path = find_inventory(inventory)
+    return path.absolute().parent.resolve() if path else Path.cwd()
+
+
 def _inputs(job: Job, site: Site) -> dict[str, object]:
     inputs = {}
     for role in job.roles:
@@ -148,14 +183,65 @@ def _inputs(job: Job, site: Site) -> dict[str, object]:
     return inputs
 
 
-def job_for(host: Host, only: Sequence[str] = (), skip: Sequence[str] = ()) -> Job:
-    settings: Mapping[str, Any] = load_settings(host, schemas())
-    unwanted = {*skip, *settings["provision"].skip_roles}
-    chosen = [
-        role
-        for role in roles.all_roles()
-        if role.name not in unwanted and (not only or role.name in only)
-    ]
+def job_for(
+    host: Host,
+    only: Sequence[str] = (),
+    skip: Sequence[str] = (),
+    home: Path | None = None,
+    in_run: Sequence[Role] = (),
+) -> Job:
+    home = home or roles_home(host.inventory.path if host.in_inventory else None)
+    own, settings = _own_roles(host, home), _settings(host, home, in_run)
+    try:
+        _check_names(settings["provision"].skip_roles, home)
+    except BadInput as error:
+        origin = host.variables["provision_skip_roles"].origin
+        raise origin.error(f"provision_skip_roles: {error}") from None
     if set(only) & set(skip):
         raise BadInput(f"--role and --skip both name {', '.join(sorted(set(only) & set(skip)))}")
-    return Job(target_of(host), host.in_inventory, settings, chosen)
+    unwanted = {*skip, *settings["provision"].skip_roles}
+
+    def is_chosen(name: str) -> bool:
+        return name not in unwanted and (not only or name in only)
+
+    def retires(name: str) -> bool:
+        return is_chosen(name) and name not in (*roles.ORDER, *settings["provision"].roles)
+
+    everything = roles.in_order([site_roles.for_host(role, host, own) for role in own])
+    chosen = [role for role in everything if is_chosen(role.name)]
+    # Without an inventory, a templates/ that happens to be in the working folder isn't meant.
+    site = home if host.in_inventory or own else None
+    return Job(target_of(host), host.in_inventory, settings, chosen, site=site, retires=retires)
+
+
+def _check_names(names: Sequence[str], home: Path) -> None:
+    if set(names) - set(roles.ORDER):
+        roles.check_names(names, site_roles.names_in(home))
+
+
+def _own_roles(host: Host, home: Path) -> list[Role]:
+    listed = resolved(host, "provision_roles")
+    if listed is None:
+        return []
+    names = convert("provision_roles", listed, inspect.VarTupleType(inspect.StrType()))
+    try:
+        return [site_roles.find_role(home, name) for name in dict.fromkeys(names)]
+    except BadInput as error:
+        raise listed.origin.error(f"provision_roles: {error}") from None
+
+
+def _settings(host: Host, home: Path, in_run: Sequence[Role]) -> Mapping[str, Any]:
+    own = _own_roles(host, home)
+    known = schemas(own)
+    # -e may name only a setting, or else a variable that one of the site's roles uses.
+    theirs = {
+        name: structs.replace(variable, origin=Origin("--extra-vars"))
+        for name, variable in (host.variables.items() if own or in_run else ())
+        if variable.origin == OVERRIDE
+        and not any(site_roles.is_setting(name, *pair) for pair in known.items())
+        and any(site_roles.uses(role, name, variable) for role in (*own, *in_run))
+    }
+    if theirs:
+        host = replace(host, variables={**host.variables, **theirs})
+    with site_roles.blamed_on(home / "roles") if own else contextlib.nullcontext():
+        return load_settings(host, known)

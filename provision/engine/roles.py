@@ -4,16 +4,17 @@ import functools
 import importlib
 import sys
 import types
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from provision.api import Item, Node, RoleSettings, Site
-from provision.api.node import DATA
+from provision.api import Item, Node, RoleSettings, Site, Stage
+from provision.api.templates import DATA
 from provision.errors import BadInput, did_you_mean
 
-_ORDER = (
+ORDER = (
     "base",
     "hardening",
     "storage",
@@ -28,8 +29,8 @@ _ORDER = (
     "tunnel",
     "burnin",
 )
+LAST = ORDER[-1]
 FOLDER = DATA / "roles"
-ORDER = tuple(name for name in _ORDER if (FOLDER / name / "role.py").exists())
 # Roles are imported under this name, so that a role's files can import each other.
 NAMESPACE = "provision_roles"
 
@@ -44,18 +45,32 @@ class Role:
     load: Callable[[Site, Any], object] = lambda site, settings: None
     # Commands that change nothing, whose output the role needs among the facts.
     readings: Callable[[Any], Mapping[str, Sequence[str]]] = lambda settings: {}
+    # The folder that holds its own.
+    roles: Path = FOLDER
+    # For a site's: the role of ours that it precedes, and the stage that it starts in.
+    before: str = LAST
+    stage: Stage = Stage.SERVICES
+    in_ansible_layout: bool = False
+    # The host had it once, and it is only being withdrawn.
+    retired: bool = False
 
     @property
-    def checks(self) -> Path:
-        return FOLDER / self.name / "checks.py"
+    def folder(self) -> Path:
+        return self.roles / self.name
+
+    @property
+    def checks(self) -> Path | None:
+        path = self.folder / "checks.py"
+        return path if path.exists() else None
 
 
-def import_from_role(role: str, module: str) -> types.ModuleType:
-    if NAMESPACE not in sys.modules:
-        namespace = types.ModuleType(NAMESPACE)
-        namespace.__path__ = [str(FOLDER)]
-        sys.modules[NAMESPACE] = namespace
-    return importlib.import_module(f"{NAMESPACE}.{role}.{module}")
+def import_from_role(role: str, module: str, roles: Path = FOLDER) -> types.ModuleType:
+    name = NAMESPACE if roles == FOLDER else f"{NAMESPACE}_{zlib.crc32(bytes(roles)):x}"
+    if name not in sys.modules:
+        namespace = types.ModuleType(name)
+        namespace.__path__ = [str(roles)]
+        sys.modules[name] = namespace
+    return importlib.import_module(f"{name}.{role}.{module}")
 
 
 @functools.cache
@@ -71,7 +86,14 @@ def all_roles() -> list[Role]:
     return [load_role(name) for name in ORDER]
 
 
-def check_names(names: Iterable[str]) -> None:
+def in_order(own: Sequence[Role]) -> list[Role]:
+    """Ours, with a site's own among them."""
+    return [
+        role for ours in all_roles() for role in (*(r for r in own if r.before == ours.name), ours)
+    ]
+
+
+def check_names(names: Iterable[str], own: Sequence[str] = ()) -> None:
     for name in names:
-        if name not in ORDER:
-            raise BadInput(f'there is no role "{name}".{did_you_mean(name, ORDER)}')
+        if name not in ORDER and name not in own:
+            raise BadInput(f'there is no role "{name}".{did_you_mean(name, [*ORDER, *own])}')

@@ -98,7 +98,10 @@ class Session:
         facts = parse_facts(
             self.call("facts", command_seconds=seconds, environment=environment, readings=readings)
         )
-        self.node = Node(self.name, facts, self._login(), job.settings, job.inputs, job.upgrade)
+        job = self.job = job.with_retired_roles(facts)
+        self.node = Node(
+            self.name, facts, self._login(), job.settings, job.inputs, job.upgrade, job.site
+        )
         self._blueprint = None
 
     def compare(self, batch: Message) -> tuple[list[Change], list[str]]:

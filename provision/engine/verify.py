@@ -1,6 +1,7 @@
 """Running the roles' checks in a pytest worker whose commands go through this host's agent."""
 
 import multiprocessing
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ import msgspec
 from provision.engine import burn_in_verdicts
 from provision.engine.blueprint import check_system
 from provision.engine.check_protocol import Assignment, RunCommand
+from provision.engine.drift import drift_checks
 from provision.engine.reports import Check
 from provision.engine.session import Session
 from provision.errors import ProvisionError, worst
@@ -40,18 +42,21 @@ def verify_host(session: Session, *, deep: bool) -> None:
 def run_checks(session: Session, *, deep: bool, reboot_owed: bool) -> None:
     node = session.node
     session.step("verifying")
-    session.report.checks = []
-    if not session.job.roles:
+    session.report.checks = drift_checks(session)
+    session.conclude(worst(check.outcome for check in session.report.checks))
+    with_checks = [role.name for role in session.job.roles if role.checks and not role.retired]
+    if not with_checks:
         return
     assignment = Assignment(
         name=node.name,
         facts=node.facts,
         login=node.login,
         settings=msgspec.to_builtins(node.settings),
-        inputs=dict(node.inputs),
-        roles=[role.name for role in session.job.roles],
+        inputs=pickle.dumps(dict(node.inputs)),
+        roles=with_checks,
         deep=deep,
         reboot_owed=reboot_owed,
+        site=node.site,
     )
     ours, theirs = multiprocessing.Pipe()
     with _workers, ours, tempfile.TemporaryFile() as noise:

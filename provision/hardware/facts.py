@@ -169,6 +169,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     reboots_owed: tuple[str, ...] = ()
     # Whether the node has been changed from an inventory before.
     has_inventory: bool = False
+    # The roles in the ledger, each with what withdrawing it would owe.
+    ledger_roles: dict[str, tuple[str, ...]] = {}
     # What each command of the roles' own `readings` printed, by its name.
     readings: dict[str, str] = {}
 

@@ -61,6 +61,7 @@ def parse_facts(capture: Mapping[str, Any]) -> Facts:
         firewall_ports=access.firewall_ports(commands["firewall"]),
         reboots_owed=tuple(capture["reboots_owed"]),
         has_inventory=capture["has_inventory"],
+        ledger_roles={role: tuple(owes) for role, owes in capture.get("ledger_roles", {}).items()},
         readings=capture["readings"],
     )
 

@@ -1,3 +1,6 @@
+import glob
+import os.path
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -7,22 +10,42 @@ from provision.agent.resources.resource import TRIGGERS, Resource, State
 
 @dataclass(frozen=True)
 class Command(Resource):
-    """A program that is owed a successful run after any of `run_on` changes."""
+    """A program that is owed a successful run after any of `run_on` changes.
+
+    With `creates`, a path or a pattern, it also runs whenever nothing is there.
+    """
 
     argv: Sequence[str]
     run_on: Sequence[Resource] = field(default=(), metadata=TRIGGERS)
     timeout: int = 1800
+    creates: str | None = None
+    folder: str | None = None
+    stdin: str = field(default="", repr=False)
+    # Whether $NAME and ~ in its arguments stand for the node's values.
+    expands: bool = False
+    secret: bool = False
 
     kind = "command"
+    triggers_on_undo = True
 
     def expected(self) -> State:
-        return {}
+        return {self.creates: "present"} if self.creates else {}
 
     def probe(self) -> State:
-        return {}
+        return self.expected() if self.creates and glob.glob(self.creates) else {}  # noqa: PTH207
+
+    def foresee(self) -> str:
+        return "(a command with a secret)" if self.secret else shlex.join(self.argv)
+
+    def fix(self) -> None:
+        self.settle()
 
     def settlement(self) -> str | None:
-        return "run"
+        return None if self.creates and self.probe() else "run"
 
     def settle(self) -> None:
-        run(*self.argv, timeout=self.timeout)
+        argv = self.argv
+        if self.expands:
+            argv = [os.path.expanduser(os.path.expandvars(word)) for word in argv]  # noqa: PTH111
+        inside = ["env", f"--chdir={self.folder}", "--"] if self.folder else []
+        run(*inside, *argv, stdin=self.stdin.encode(), timeout=self.timeout, name=argv[0])

@@ -7,30 +7,45 @@ from typing import Any
 
 from provision.agent import apt, disk, systemd
 from provision.agent.backups import back_up
-from provision.agent.process import run
+from provision.agent.process import StepError, run
 from provision.agent.resources import ownership
 from provision.agent.resources.resource import Resource, State
 
 
 @dataclass(frozen=True)
 class File(Resource):
-    """A text file. `validate` is a command that gets the new file's path and may refuse it."""
+    """A text file.
+
+    `validate` is a command that may refuse the new file. It gets its path for %s, or else last.
+    """
 
     content: str = field(repr=False)
-    mode: int = 0o644
-    owner: str = "root"
-    group: str = "root"
+    mode: ownership.Mode = 0o644
+    owner: str | None = "root"
+    group: str | None = "root"
     secret: bool = False
     validate: Sequence[str] = ()
+    # If not, it is only a first version: what is there stays, also when this is withdrawn.
+    overwrite: bool = True
 
     kind = "file"
 
+    @property
+    def reverts(self) -> bool:
+        return self.overwrite
+
     def expected(self) -> State:
-        return {"content": self.content, **ownership.expected(self.mode, self.owner, self.group)}
+        path = Path(self.name)
+        if not self.overwrite and path.exists():
+            return {}
+        wanted = ownership.resolve(path, self.mode, self.owner, self.group)
+        return {"content": self.content, **ownership.expected(*wanted)}
 
     def probe(self) -> State:
         content = disk.read(self.name)
         if content is None:
+            if Path(self.name).is_dir():
+                raise StepError("a folder is there. Name the file in it.")
             return {}
         return {"content": content, **ownership.actual(Path(self.name).stat())}
 
@@ -40,12 +55,15 @@ class File(Resource):
         return [actual, expected]
 
     def fix(self) -> None:
-        owner = ownership.ids(self.owner, self.group)
-        disk.write(Path(self.name), self.content, self.mode, owner, self._before_replacing)
-        _announce(self.name)
+        path = Path(self.name)
+        mode, owner, group = ownership.resolve(path, self.mode, self.owner, self.group)
+        disk.write(path, self.content, mode, ownership.ids(owner, group), self._before_replacing)
+        announce(self.name)
 
     def _before_replacing(self, draft: Path) -> None:
-        if self.validate:
+        if any("%s" in word for word in self.validate):
+            run(*(word.replace("%s", str(draft)) for word in self.validate))
+        elif self.validate:
             run(*self.validate, str(draft))
         back_up(Path(self.name))
 
@@ -75,10 +93,10 @@ class File(Resource):
             path.unlink(missing_ok=True)
             if "link" in before:
                 path.symlink_to(before["link"])
-        _announce(name)
+        announce(name)
 
 
-def _announce(path: str) -> None:
+def announce(path: str) -> None:
     """Tell the programs that cache what is in this folder."""
     if path.startswith(f"{systemd.UNITS}/"):
         run("systemctl", "daemon-reload")

@@ -11,6 +11,7 @@ class Membership(Resource):
     """`name` is "ACCOUNT in GROUP"."""
 
     kind = "membership"
+    shared = True
 
     def expected(self) -> State:
         return {"member": "yes"}

@@ -1,12 +1,63 @@
-"""The mode and owner that files and folders share."""
+"""The mode and owner that files and folders share.
+
+A mode is a number, or symbols as chmod takes them. An owner or a group is a name or a number.
+None leaves what is there.
+"""
 
 import grp
 import os
 import pwd
+import re
 import stat
+from pathlib import Path
 
 from provision.agent.process import StepError
 from provision.agent.resources.resource import State
+
+Mode = int | str | None
+
+SYMBOLIC_MODE = re.compile(r"[ugoa]*([-+=][rwxXst]*)+(,[ugoa]*([-+=][rwxXst]*)+)*")
+_CLASSES = {"u": 0o4700, "g": 0o2070, "o": 0o1007, "a": 0o7777}
+_RIGHTS = {"r": 0o444, "w": 0o222, "x": 0o111, "s": 0o6000, "t": 0o1000}
+_UMASK = 0o022
+
+
+def resolve(
+    path: Path, mode: Mode, owner: str | None, group: str | None, *, folder: bool = False
+) -> tuple[int, str, str]:
+    """What they come to for what is at the path, or for what would be made there."""
+    if isinstance(mode, int) and owner and group:
+        return mode, _spelled_user(owner), _spelled_group(group)
+    if path.exists():
+        status = path.stat()
+        old, uid, gid = stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid
+    else:
+        above = next(parent for parent in path.parents if parent.exists()).stat()
+        inherited = above.st_mode & stat.S_ISGID
+        old = 0o777 & ~_UMASK | inherited if folder else 0o666 & ~_UMASK
+        uid, gid = 0, above.st_gid if inherited else 0
+    if isinstance(mode, str):
+        mode = changed_mode(old, mode, folder=folder)
+    return (
+        old if mode is None else mode,
+        _spelled_user(owner or str(uid)),
+        _spelled_group(group or str(gid)),
+    )
+
+
+def changed_mode(mode: int, symbols: str, *, folder: bool = False) -> int:
+    for clause in symbols.split(","):
+        who, *actions = re.split(r"(?=[-+=])", clause)
+        reach = sum(_CLASSES[letter] for letter in set(who)) if who and "a" not in who else 0o7777
+        for action in actions:
+            letters = action[1:].replace("X", "x" if folder or mode & 0o111 else "")
+            bits = sum(_RIGHTS[letter] for letter in set(letters)) & reach
+            if not who:
+                bits &= ~_UMASK
+            if action[0] == "=":
+                mode &= ~reach
+            mode = mode & ~bits if action[0] == "-" else mode | bits
+    return mode
 
 
 def expected(mode: int, owner: str, group: str) -> State:
@@ -14,17 +65,54 @@ def expected(mode: int, owner: str, group: str) -> State:
 
 
 def actual(status: os.stat_result) -> State:
-    users = {user.pw_uid: user.pw_name for user in reversed(pwd.getpwall())}
-    groups = {group.gr_gid: group.gr_name for group in reversed(grp.getgrall())}
-    return expected(
-        stat.S_IMODE(status.st_mode),
-        users.get(status.st_uid, str(status.st_uid)),
-        groups.get(status.st_gid, str(status.st_gid)),
-    )
+    owner, group = _spelled_user(str(status.st_uid)), _spelled_group(str(status.st_gid))
+    return expected(stat.S_IMODE(status.st_mode), owner, group)
+
+
+def give(path: Path, mode: int, owner: str, group: str) -> None:
+    # In this order, since a change of owner clears the set-id bits.
+    os.chown(path, *ids(owner, group))
+    path.chmod(mode)
+
+
+def remember(path: Path) -> list[int] | None:
+    """For `put_back`. None if nothing is there."""
+    if not path.exists():
+        return None
+    status = path.stat()
+    return [stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid]
+
+
+def put_back(path: Path, remembered: list[int]) -> None:
+    mode, uid, gid = remembered
+    if path.exists():
+        give(path, mode, str(uid), str(gid))
 
 
 def ids(owner: str, group: str) -> tuple[int, int]:
     try:
-        return pwd.getpwnam(owner).pw_uid, grp.getgrnam(group).gr_gid
+        return (
+            int(owner) if owner.isdecimal() else pwd.getpwnam(owner).pw_uid,
+            int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid,
+        )
     except KeyError:
         raise StepError(f"there is no account {owner}:{group}") from None
+
+
+def _spelled_user(typed: str) -> str:
+    """By its name where it has one, so that 0 and root compare equal."""
+    if typed in ("0", "root"):
+        return "root"
+    try:
+        return pwd.getpwuid(int(typed) if typed.isdecimal() else pwd.getpwnam(typed).pw_uid).pw_name
+    except KeyError:
+        return typed
+
+
+def _spelled_group(typed: str) -> str:
+    if typed in ("0", "root"):
+        return "root"
+    try:
+        return grp.getgrgid(int(typed) if typed.isdecimal() else grp.getgrnam(typed).gr_gid).gr_name
+    except KeyError:
+        return typed

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from provision.agent import apt
+from provision.agent.process import output
 from provision.agent.resources.resource import Resource, State
 
 
@@ -14,6 +15,8 @@ class Packages(Resource):
 
     names: Sequence[str]
     newest: bool = False
+    # Whether what they recommend comes too. None leaves that to the node's apt.conf.
+    recommends: bool | None = False
 
     kind = "packages"
     shared = True
@@ -31,10 +34,16 @@ class Packages(Resource):
         }
 
     def foresee(self) -> str:
-        return apt.simulate(self._wanted()).summary
+        return apt.simulate(self._wanted(), *self._options()).summary
 
     def fix(self) -> None:
-        apt.install(self._wanted())
+        apt.install(self._wanted(), *self._options())
+
+    def _options(self) -> list[str]:
+        wanted = self.recommends
+        if wanted is None:
+            wanted = "true" in output("apt-config", "shell", "IS", "APT::Install-Recommends/b")
+        return ["--install-recommends"] if wanted else []
 
     def _wanted(self) -> list[str]:
         present = self.probe()

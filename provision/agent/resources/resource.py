@@ -63,6 +63,10 @@ class Resource:
     def settle(self) -> None:
         raise NotImplementedError
 
+    def before(self) -> Any:
+        """What the ledger keeps, for `restore` to withdraw it with."""
+        return self.snapshot(self.name) if self.reverts else None
+
     @classmethod
     def snapshot(cls, name: str) -> Any:
         """What is there now, as JSON for the ledger. None if it is never put back."""

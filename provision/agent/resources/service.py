@@ -16,6 +16,7 @@ class Service(Resource):
 
     kind = "service"
     is_unit = True
+    shared = True
     triggers_on_undo = True
 
     def expected(self) -> State:

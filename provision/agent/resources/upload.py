@@ -22,9 +22,9 @@ class Upload(Resource):
 
     source: str
     sha256: str
-    mode: int = 0o644
-    owner: str = "root"
-    group: str = "root"
+    mode: ownership.Mode = 0o644
+    owner: str | None = "root"
+    group: str | None = "root"
 
     kind = "upload"
 
@@ -34,7 +34,7 @@ class Upload(Resource):
         return _INCOMING / hashlib.sha256(f"{self.sha256}{self.name}".encode()).hexdigest()
 
     def expected(self) -> State:
-        return {"sha256": self.sha256, **ownership.expected(self.mode, self.owner, self.group)}
+        return {"sha256": self.sha256, **ownership.expected(*self._resolved())}
 
     def probe(self) -> State:
         path = Path(self.name)
@@ -65,8 +65,10 @@ class Upload(Resource):
         return disk.sync_folder(path.parent)
 
     def _give_away(self, path: Path) -> None:
-        os.chown(path, *ownership.ids(self.owner, self.group))
-        path.chmod(self.mode)
+        ownership.give(path, *self._resolved())
+
+    def _resolved(self) -> tuple[int, str, str]:
+        return ownership.resolve(Path(self.name), self.mode, self.owner, self.group)
 
 
 def _private(path: str, flags: int) -> int:

@@ -1,0 +1,37 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from provision.agent import apt
+from provision.agent.process import StepError
+from provision.agent.resources.resource import Resource, State
+
+
+@dataclass(frozen=True)
+class AbsentPackages(Resource):
+    """Packages that are removed, and never one more. Its role must ask for consent."""
+
+    names: Sequence[str]
+
+    kind = "absent-packages"
+    shared = True
+
+    def expected(self) -> State:
+        return dict.fromkeys(self.names, "absent")
+
+    def probe(self) -> State:
+        installed = apt.installed()
+        return {name: "installed" if name in installed else "absent" for name in self.names}
+
+    def foresee(self) -> str:
+        if others := sorted(set(apt.simulate(self._removals()).removed) - set(self.names)):
+            raise StepError(
+                f"that would also remove {', '.join(others)}. If they may go, name them too."
+            )
+        return ""
+
+    def fix(self) -> None:
+        self.foresee()
+        apt.install(self._removals(), may_remove=True)
+
+    def _removals(self) -> list[str]:
+        return [f"{name}-" for name, state in self.probe().items() if state == "installed"]

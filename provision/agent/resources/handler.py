@@ -1,0 +1,50 @@
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from provision.agent import systemd
+from provision.agent.process import run
+from provision.agent.resources.resource import TRIGGERS, Resource, State
+
+DAEMON_RELOAD = "daemon-reload"
+
+
+@dataclass(frozen=True)
+class Handler(Resource):
+    """What systemd is owed after a change: "restart UNIT", "reload UNIT" or "daemon-reload".
+
+    A unit that is down is started. Roles that want the same share one.
+    """
+
+    run_on: Sequence[Resource] = field(default=(), metadata=TRIGGERS)
+    only_if_running: bool = False
+    # The key that the debt was recorded under, if not its own.
+    debt: str | None = None
+
+    kind = "handler"
+    triggers_on_undo = True
+
+    @property
+    def key(self) -> str:
+        return self.debt or super().key
+
+    @property
+    def unit(self) -> str:
+        return self.name.partition(" ")[2]
+
+    def expected(self) -> State:
+        return {}
+
+    def probe(self) -> State:
+        return {}
+
+    def settlement(self) -> str | None:
+        if self.only_if_running and self.unit and not systemd.is_active(self.unit):
+            return None
+        return "restart" if self.debt else "run the handler:"
+
+    def settle(self) -> None:
+        if self.name == DAEMON_RELOAD:
+            return run("systemctl", DAEMON_RELOAD)
+        verb = self.name.partition(" ")[0] if systemd.is_active(self.unit) else "start"
+        systemd.forget_failures(self.unit)
+        return systemd.control(verb, self.unit)

@@ -1,0 +1,79 @@
+from dataclasses import dataclass
+from typing import Any
+
+from provision.agent import systemd
+from provision.agent.resources.resource import NotKnownYet, Resource, State
+
+# These have no switch of their own, and count as either.
+_UNSWITCHABLE = ("static", "generated", "transient", "indirect", "alias")
+
+
+@dataclass(frozen=True)
+class Unit(Resource):
+    """A systemd unit in another state than a Service's. None leaves that part as it is."""
+
+    running: bool | None = None
+    enabled: bool | None = None
+    masked: bool | None = None
+
+    kind = "unit"
+    shared = True
+    is_unit = True
+
+    def expected(self) -> State:
+        wanted = _in_words(self.running, self.enabled, self.masked)
+        return {name: value for name, value in wanted.items() if value}
+
+    def probe(self) -> State:
+        unit = systemd.show(self.name)
+        if unit.get("LoadState") == "not-found" and (self.running, self.enabled) != (None, None):
+            raise NotKnownYet("there is no such unit")
+        running, enabled, masked = _switches(unit)
+        return _in_words(running, self.enabled if enabled is None else enabled, masked)
+
+    def fix(self) -> None:
+        running, enabled, masked = _switches(systemd.show(self.name))
+        if masked and self.masked is False:
+            systemd.control("unmask", self.name)
+            running, enabled, masked = _switches(systemd.show(self.name))
+        if self.enabled is not None and enabled not in (None, self.enabled):
+            systemd.control("enable" if self.enabled else "disable", self.name)
+        if self.running and not running:
+            systemd.forget_failures(self.name)
+            systemd.control("start", self.name)
+        elif self.running is False:
+            systemd.control("stop", self.name)
+        if self.masked and not masked:
+            systemd.control("mask", self.name)
+
+    def before(self) -> Any:
+        """Only what this changes."""
+        wanted = (self.running, self.enabled, self.masked)
+        pairs = zip(self.snapshot(self.name), wanted, strict=True)
+        return [None if new is None else old for old, new in pairs]
+
+    @classmethod
+    def snapshot(cls, name: str) -> Any:
+        return _switches(systemd.show(name))
+
+    @classmethod
+    def restore(cls, name: str, before: Any) -> None:
+        if systemd.show(name).get("LoadState") != "not-found":
+            cls(name, *before).fix()
+
+
+def _switches(unit: dict[str, str]) -> tuple[bool, bool | None, bool]:
+    at_boot = unit.get("UnitFileState", "")
+    return (
+        unit.get("ActiveState") in ("active", "reloading"),
+        None if at_boot in _UNSWITCHABLE else at_boot == "enabled",
+        unit.get("LoadState") == "masked",
+    )
+
+
+def _in_words(running: bool | None, enabled: bool | None, masked: bool | None) -> State:
+    return {
+        "state": {True: "running", False: "stopped", None: None}[running],
+        "at boot": {True: "started", False: "off", None: None}[enabled],
+        "masked": {True: "yes", False: "no", None: None}[masked],
+    }

@@ -1,0 +1,47 @@
+"""The check of a role that has no checks.py: its resources are as it declares them."""
+
+import time
+from collections.abc import Sequence
+
+from provision.engine.reports import Change, Check, Result
+from provision.engine.session import Session
+
+_NAME = "everything is as declared"
+_MOST_NAMED = 10
+
+
+def drift_checks(session: Session) -> list[Check]:
+    roles = [role for role in session.job.roles if role.checks is None and not role.retired]
+    if not roles:
+        return []
+    started, names = time.monotonic(), [role.name for role in roles]
+    plan = session.report.plan
+    found = [change for change in plan.changes if change.role in names] if plan else []
+    # A plan that found nothing, in a run that then changed nothing, has probed them already.
+    if plan is None or found or session.report.changes:
+        blueprint = session.blueprint
+        steps = [step for step in blueprint.steps if step.role in names]
+        found = session.compare(blueprint.batch(steps, []))[0]
+    seconds = (time.monotonic() - started) / len(roles)
+    found = [change for change in found if change.action != "inapplicable"]
+    checks = [_check(name, [c for c in found if c.role == name], seconds) for name in names]
+    for check in checks:
+        session.observer.checked(session.name, check)
+    return checks
+
+
+def _check(role: str, drifted: Sequence[Change], seconds: float) -> Check:
+    said = [_in_words(change) for change in drifted[:_MOST_NAMED]]
+    if len(drifted) > _MOST_NAMED:
+        said.append(f"and {len(drifted) - _MOST_NAMED} more")
+    return Check(role, _NAME, Result.FAILED if drifted else Result.PASSED, "; ".join(said), seconds)
+
+
+def _in_words(change: Change) -> str:
+    if change.action == "settle":
+        return f"{change.subject} is owed"
+    if change.action == "unknown":
+        return f"{change.subject}: {change.note}"
+    if change.is_new:
+        return f"{change.subject} is missing"
+    return f"{change.subject} differs in {', '.join(change.differences)}"

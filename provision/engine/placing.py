@@ -1,0 +1,42 @@
+"""Where the steps of a site's role go in a run, and which of them need consent."""
+
+from collections.abc import Iterator, Sequence
+
+from provision.agent.resources.absent_packages import AbsentPackages
+from provision.agent.resources.user import User
+from provision.api import Consent, Harm, Item, Node, Resource, Stage
+from provision.engine.guarded import guarded_keys
+
+_NO_SHELL = ("/nologin", "/false")
+
+
+def placed(items: Sequence[Item], node: Node, stage: Stage) -> Iterator[Item]:
+    """`stage` holds until the role names another."""
+    login = node.login
+    accounts = (login.user, login.configured_user) if login else ()
+    guarded = guarded_keys([item for item in items if isinstance(item, Resource)], accounts)
+    yield stage
+    for item in items:
+        if isinstance(item, Stage):
+            stage = item
+        if guarded and isinstance(item, Resource) and item.key in guarded and not stage.guarded:
+            yield from (Stage.ACCESS, item, stage)
+        else:
+            yield item
+        if isinstance(item, AbsentPackages | User):
+            yield from _consents(item, node)
+
+
+def _consents(resource: AbsentPackages | User, node: Node) -> Iterator[Consent]:
+    if isinstance(resource, AbsentPackages):
+        if present := [name for name in resource.names if name in node.facts.packages]:
+            yield Consent(Harm.REMOVE_PACKAGES, f"remove {', '.join(present)}")
+        return
+    no_shell = (resource.shell or "").endswith(_NO_SHELL)
+    no_password = (resource.password or "").startswith(("!", "*"))
+    for account in node.facts.accounts:
+        by_key = account.by_key and no_shell
+        if account.name == resource.name and (
+            by_key or (account.by_password and (no_shell or no_password))
+        ):
+            yield Consent(Harm.LOCK_ACCOUNTS, f"stop {account.name} from logging in as it does now")
