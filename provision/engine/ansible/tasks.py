@@ -26,7 +26,7 @@ _ADVICE = {
     "with_items": " Use loop.",
     "include_tasks": " Use import_tasks.",
     "shell": ' Use command with creates, and "sh -c" if it needs a shell.',
-    "register": " Nothing runs before the plan is shown, so no task can depend on another's result.",
+    "register": " The plan comes first, so no task can depend on another's result.",
 }
 _PLUGINS = ("library", "module_utils", "*_plugins", "meta/argument_specs.y*ml")
 
@@ -104,14 +104,8 @@ class Source:
     def _task(self, node: Node, path: str, outer: Task, kind: str) -> tuple[Task, str | None]:
         """With the file that it imports, if that is what it does."""
         origin, entries = Origin(path, node.line), node.entries
-        actions = [name for name in entries if name not in KEYWORDS]
-        for name in actions:
-            if _short(name) not in (*MODULES, _IMPORT):
-                raise Origin(path, entries[name].key.line).error(_unsupported(name))
-        if len(actions) != 1:
-            raise origin.error(f"a task needs one module, and this has {len(actions)}.")
-        module, action = _short(actions[0]), entries[actions[0]]
-        task = Task(origin, module, "", {}, {}, outer.conditions, None, (), (), outer.tags)
+        module, action = _action(entries, origin)
+        task = Task(origin, module, conditions=outer.conditions, tags=outer.tags)
         changed: dict[str, Any] = {"no_log": outer.no_log}
         for name, (key, value) in entries.items():
             place = Origin(path, key.line)
@@ -216,6 +210,16 @@ def converted(module: str, option: str, value: object, origin: Origin) -> Any:
 
 def no_handler(name: str, known: list[str], origin: Origin) -> BadInput:
     return origin.error(f'this role has no handler "{name}".{did_you_mean(name, known)}')
+
+
+def _action(entries: Mapping[str, Entry], origin: Origin) -> tuple[str, Entry]:
+    actions = [name for name in entries if name not in KEYWORDS]
+    for name in actions:
+        if _short(name) not in (*MODULES, _IMPORT):
+            raise Origin(origin.path, entries[name].key.line).error(_unsupported(name))
+    if len(actions) != 1:
+        raise origin.error(f"a task needs one module, and this has {len(actions)}.")
+    return _short(actions[0]), entries[actions[0]]
 
 
 def _check_purpose(task: Task, *, is_handler: bool) -> None:
