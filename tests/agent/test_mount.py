@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import testinfra
 
 from provision.agent import process
 from provision.agent.resources import mount
 from provision.agent.resources.file_system import FileSystem
 from provision.agent.resources.mount import Mount
-from provision.engine.roles import load_role
+from provision.engine.roles import import_from_role, load_role
 from tests.support.nodes import CHECKOUT
 from tests.support.rigs import node_of
 
@@ -53,6 +54,20 @@ def planned(device, folder):
     return [type(item) for item in role.resources(node_of("trader", readings=readings), settings)]
 
 
+def assert_a_boot_would_not_wait(fstab, units):
+    """By systemd's own reading of the line."""
+    generator = "/lib/systemd/system-generators/systemd-fstab-generator"
+    sh(f"mkdir {units}; SYSTEMD_FSTAB={fstab} {generator} {units} {units} {units}")
+    if not (units / "mnt-models.mount").exists() and not os.access("/sys", os.W_OK):
+        return  # in a container it passes over devices
+    unit = (units / "mnt-models.mount").read_text()
+    assert "\nWhat=/dev/disk/by-uuid/" in unit
+    assert "Before=local-fs.target" not in unit
+    assert [link.parent.name for link in units.glob("*/mnt-models.mount")] == [
+        "local-fs.target.wants"
+    ]
+
+
 def life(device, scratch):
     # So that the mount point is on a root of its own, and outside the folders that are refused.
     sh(f"mount -o loop {scratch}/root /mnt")
@@ -78,8 +93,15 @@ def life(device, scratch):
     mounted.fix()
     assert mounted.probe() == mounted.expected()
     assert fstab.read_bytes().startswith(THEIRS + b"UUID=")
+    assert_a_boot_would_not_wait(fstab, scratch / "units")
     assert FileSystem not in planned(device, folder)
     assert Mount in planned(device, Path("/mnt/elsewhere"))
+
+    checks, host = import_from_role("storage", "checks"), testinfra.get_host("local://")
+    settings = load_role("storage").settings(mount=str(folder))
+    uuid = sh(f"blkid -po value -s UUID {device}").strip()
+    checks.test_the_model_disk_is_mounted(host, settings, uuid)
+    checks.test_the_bare_mount_point_takes_no_files(host, settings, uuid)
 
     sh(f"echo kept > {folder}/model; umount {folder}")
     with pytest.raises(PermissionError):
@@ -93,6 +115,8 @@ def life(device, scratch):
     fstab.write_bytes(theirs)
     sh(f"mount {folder}")
     assert Mount in planned(device, folder)
+    with pytest.raises(AssertionError, match="would fill the root disk"):
+        checks.test_the_bare_mount_point_takes_no_files(host, settings, uuid)
     before = Mount.snapshot(str(folder))
     mounted.fix()
     assert mounted.probe() == mounted.expected()

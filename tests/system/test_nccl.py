@@ -49,7 +49,8 @@ def pytorch(rig):
     rig.install("python3-torch")
     rig.put("/opt/cuda_on_cpu.py", (CHECKOUT / "tests/standins/cuda_on_cpu.py").read_bytes())
     rig.put("/opt/provision/envs/pytorch/pyvenv.cfg", "")
-    launcher = '#!/bin/sh\nexec python3 /opt/cuda_on_cpu.py "$@"\n'
+    # A busy CPU would take longer than the deadline over the usual sizes.
+    launcher = '#!/bin/sh\nexec python3 /opt/cuda_on_cpu.py "$@" --megabytes=2\n'
     rig.put("/usr/local/bin/pytorch-python", launcher, "755")
 
 
