@@ -22,7 +22,7 @@ _SCRIPT = (
 def options(routes: Sequence[Route]) -> str:
     listeners = [route.remote for route in routes if route.listen == "remote"]
     sockets = [end for end in listeners if end.startswith("/")]
-    allowed = (f"{'listen' if r.listen == 'remote' else 'open'}:{r.remote}" for r in routes)
+    allowed = sorted({f"{'listen' if r.listen == 'remote' else 'open'}:{r.remote}" for r in routes})
     script = _SCRIPT.format(
         # An IPv6 address's brackets would be a pattern to the shell.
         greeting=" ".join([GREETING, *allowed]).replace("[", r"\[").replace("]", r"\]"),
@@ -32,8 +32,8 @@ def options(routes: Sequence[Route]) -> str:
     # Our own listeners too, for the check. sshd takes a socket only in this form.
     ends = dict.fromkeys(route.remote for route in routes)
     opens = [f"[{end}]:*" if end.startswith("/") else end for end in ends]
-    # Any permitlisten forbids every socket. Without one, any port would do, so name a closed one.
-    listens = [] if sockets else listeners or [f"{LOOPBACK}:1"]
+    # It doesn't apply to sockets. Without any, every port would do, so name a privileged one.
+    listens = [end for end in listeners if end not in sockets] or [f"{LOOPBACK}:1"]
     return ",".join(
         [
             "restrict",

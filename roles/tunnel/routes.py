@@ -57,6 +57,8 @@ def _route(node: Node, name: str, forward: Forward) -> Route:
     if route.node == "signal" or (signal.model and route.node == signal.socket):
         if not signal.model:
             raise BadInput(f"tunnel_forwards: {name}: tensorrt_model isn't set")
+        if signal.socket_mode.endswith("00"):
+            raise BadInput(f"tunnel_forwards: {name}: tensorrt_socket_mode shuts out its group")
         group = signal.socket_group
         return replace(route, node=signal.socket, speaks="signal", role="tensorrt", group=group)
     if route.node == "vllm" and not vllm.model:

@@ -71,7 +71,7 @@ def test_the_line_is_as_narrow_as_sshd_allows():
     assert 'permitlisten="127.0.0.1:7"' in options(a={"remote": 7, "node": 2})
     assert 'permitlisten="127.0.0.1:1"' in options(a={"remote": 7, "node": 2, "listen": "node"})
     line = options(a={"remote": "/a.sock", "node": 2})
-    assert line.startswith('restrict,port-forwarding,permitopen="[/a.sock]:*",command=')
+    assert line.startswith('restrict,port-forwarding,permitopen="[/a.sock]:*",permitlisten="127')
 
 
 def test_the_remote_script_removes_only_a_stale_socket_that_it_names(tmp_path):

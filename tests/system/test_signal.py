@@ -1,14 +1,18 @@
 """The signal server on a lab node with no GPU, and its tunnel to a second node's real sshd."""
 
 import shlex
+import subprocess
 from pathlib import Path
 
 import numpy
 import pytest
 
+from provision.api import Command, PythonEnvironment
 from tests.lab.support import reboot
+from tests.support import gpus
 from tests.support import signal_models as models
-from tests.support.nodes import lab, results, wait_until
+from tests.support.nodes import CHECKOUT, lab, results, wait_until
+from tests.support.partial import apply_partly
 
 pytestmark = pytest.mark.heavy
 
@@ -16,12 +20,21 @@ REMOTE_SOCKET = "/home/engine/signal.sock"
 HOME = "/var/lib/provision-signal"
 LINE = "/etc/provision/tunnel/authorized_keys.line"
 FEATURES = numpy.linspace(-1, 1, 64, dtype="f").reshape(1, 64)
-THROUGH = "tunnel: a request goes through"
 ASK = (
     "import sys; sys.path[0] = '/opt/client'; from signal_client import Client; "
     "to = sys.argv[1]; client = Client(('127.0.0.1', int(to)) if to.isdigit() else to); "
     f"print(client.infer_bytes(bytes.fromhex('{FEATURES.tobytes().hex()}')).hex())"
 )
+# In front of the driver's stand-in. It idles at 210 MHz unless it is locked.
+CLOCKS = """#!/bin/sh
+case $2 in
+    --lock-gpu-clocks=*) echo "$1" > /run/locked ;;
+    --reset-gpu-clocks) rm /run/locked ;;
+    --query-gpu=clocks.max.sm,*) echo 2100, 9751 ;;
+    --query-gpu=clocks.sm,*) [ -e /run/locked ] && echo 1950, 2100 || echo 210, 2100 ;;
+    *) exec /usr/local/bin/nvidia-smi "$@" ;;
+esac
+"""
 REMOTE_FILES = "find /etc /opt /home /usr/local -not -type d -not -type s -printf '%p %C@\\n'"
 
 
@@ -99,8 +112,7 @@ def test_apply_prints_the_line_and_changes_nothing_remote(pair):
 
 def test_a_second_run_changes_nothing_and_proves_the_tunnel(pair):
     before = pair.node.snapshot()
-    report = pair.run("apply", "--yes", "--json").expect(0)
-    assert results(report)[THROUGH]["result"] == "passed"
+    assert "changes: 0; checks: 3 passed" in pair.apply().expect(0).out
     assert pair.node.touched_since(before) == set()
 
 
@@ -144,7 +156,7 @@ def test_a_new_model_is_switched_in_and_a_bad_one_never_is(pair):
     process = pair.process()
     models.one_step(node.lab / "noise.onnx", "RandomNormalLike")
     ran = pair.apply(tensorrt_model="noise.onnx").expect(1)
-    assert "differs from ONNX Runtime's" in ran.text
+    assert "answers are random" in ran.text
     assert "The live model stays" in ran.text
     assert (pair.process(), pair.answers(seed=2)) == (process, True)
 
@@ -158,8 +170,7 @@ def test_a_new_model_is_switched_in_and_a_bad_one_never_is(pair):
     assert pair.answers(seed=2)
     node.sh(f"rm {drop_in}; systemctl daemon-reload")
 
-    changes = pair.run("apply", "--yes", "--json").expect(0).json["node1"]["changes"]
-    assert [change["key"] for change in changes] == ["signal-model:signal model"]
+    assert "changes: 1;" in pair.apply().expect(0).out
     assert pair.answers()
     assert node.sh(f"ls {HOME}/builds | wc -l; ls {HOME}/models | wc -l").split() == ["2", "2"]
 
@@ -234,12 +245,11 @@ def test_ports_and_sockets_in_both_directions_and_nothing_else(pair):
     ssh = "runuser -u provision-tunnel -- ssh -F /etc/provision/tunnel/ssh_config"
     ssh += " -oExitOnForwardFailure=yes"
     assert b"uid" not in node.attempt(f"{ssh} remote id").stdout
-    for other in (
-        "-W 127.0.0.1:22",
-        "-NR 7001:127.0.0.1:9000",
-        "-NR /home/engine/x:127.0.0.1:9000",
-    ):
+    for other in ("-W 127.0.0.1:22", "-W /run/dbus/system_bus_socket", "-NR 7001:127.0.0.1:9000"):
         assert node.attempt(f"timeout 30 {ssh} {other} remote").returncode == 255
+    # What docs/tunnel.md admits: sshd has no way to confine the making of sockets.
+    node.sh(f"{ssh} -R /home/engine/other:127.0.0.1:9000 remote || true")
+    remote.sh("test -S /home/engine/other")
 
     # The node falls silent, as in a power cut, and its session there still holds the port.
     unit = "provision-tunnel-signal"
@@ -294,3 +304,45 @@ def test_unsetting_them_stops_both_and_keeps_the_key(pair):
         pair.node.sh(f"{units}; ls /run/provision-signal; ls /var/lib/provision-tunnel/key")
         == "/var/lib/provision-tunnel/key"
     )
+
+
+def test_on_a_stand_in_card_the_unit_holds_the_clocks_only_while_it_serves(pair, tmp_path):
+    node, standins = pair.node, CHECKOUT / "tests/standins/tensorrt_python"
+    gpus.install_driver(node, tmp_path)
+    gpus.fit(node, "none", "none")
+    library = tmp_path / "libcuda.so.1"
+    compiler = ["gcc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
+    subprocess.run([*compiler, "-o", library, standins / "libcuda.c"], check=True)
+    node.put("/usr/local/lib/libcuda.so.1", library.read_bytes())
+    node.put("/usr/local/sbin/nvidia-smi", CLOCKS, "755")
+    node.sh(
+        "cd /opt/provision; SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt uv/bin/uv pip install "
+        "--python envs/onnxruntime/bin/python cuda-bindings==13.0.3 onnx; "
+        "ln -sfn onnxruntime envs/tensorrt; "
+        "cd envs/tensorrt/lib/*/site-packages; cat > tensorrt.py",
+        (standins / "tensorrt.py").read_bytes(),
+    )
+
+    def without_tensorrt_itself(role):
+        def resources(*given):
+            for item in role(*given):
+                kind = getattr(item, "kind", "")
+                if not (isinstance(item, Command | PythonEnvironment) or "environment" in kind):
+                    yield item
+
+        return resources
+
+    settings = ["nvidia_expected_gpus=2", "tensorrt_model=model.onnx"]
+    settings += [f"tensorrt_gpu={gpus.uuid(1)}", "tensorrt_cpu=0"]
+    assert apply_partly(node, "tensorrt", without_tensorrt_itself, *settings).error is None
+    assert pair.answers(to="/run/provision-signal/signal.sock", host=node, user="root")
+    assert node.sh("cat /run/locked") == f"--id={gpus.uuid(1)}"
+
+    def signal_checks():
+        ran = node.run("verify", "--role=tensorrt", "--json", *(f"-e{text}" for text in settings))
+        return [check["result"] for name, check in results(ran).items() if "signal" in name]
+
+    assert signal_checks() == ["passed", "passed", "not applicable", "passed"]
+    node.sh("systemctl stop provision-signal; test ! -e /run/locked")
+    node.sh("systemctl start provision-signal; rm /run/locked")
+    assert signal_checks()[-1] == "failed"

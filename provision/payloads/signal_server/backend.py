@@ -1,25 +1,21 @@
 """What the server needs of a back end."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Protocol
 
-from .manifest import Manifest
-
-
-class Rejected(Exception):
-    """The model refused these inputs, and can still take others."""
+from .manifest import Manifest, Unfit
 
 
 class Backend(Protocol):
     # One view of bytes for each tensor, over memory that never moves.
     inputs: Sequence[memoryview]
     outputs: Sequence[memoryview]
-
-    def run(self) -> None:
-        """Any error but Rejected ends the process, which systemd then starts afresh."""
+    run: Callable[[], None]
+    # What `run` raises for inputs that the model can't take. Any other error ends the process.
+    refusals: tuple[type[Exception], ...]
 
 
 def module_for(manifest: Manifest) -> ModuleType:
@@ -37,5 +33,8 @@ def answer(backend: Backend, request: bytes) -> bytes:
     for view in backend.inputs:
         view[:] = request[start : start + len(view)]
         start += len(view)
-    backend.run()
+    try:
+        backend.run()
+    except backend.refusals as error:
+        raise Unfit(f"the model can't be run: {error}") from None
     return b"".join(backend.outputs)

@@ -42,10 +42,7 @@ def check(
 ) -> str:
     """Raises unless `ask` gives the stored answers to the stored requests."""
     layout = numpy.dtype([("", dtype, shape) for _, dtype, shape in manifest.outputs])
-    try:
-        replies = [ask(request) for request in manifest.requests(folder)[:most]]
-    except backend.Rejected as error:
-        raise Unfit(f"{manifest.backend} can't run the model: {error}") from None
+    replies = [ask(request) for request in manifest.requests(folder)[:most]]
     actual = numpy.frombuffer(b"".join(replies), layout)
     expected = numpy.fromfile(folder / ANSWERS, layout)
     worst = 0.0
@@ -110,8 +107,13 @@ def _reference(onnx: str, samples: Sequence[Sample]) -> tuple[tuple[Tensor, ...]
     session = open_session(onnx, optimised=False)
     try:
         results = [session.run(None, dict(sample)) for sample in samples]
+        again = session.run(None, dict(samples[0]))
     except Exception as error:  # Its errors share no other base.
         raise Unfit(f"ONNX Runtime can't run the model: {error}\n{_OWN_SAMPLES}") from None
+    if [array.tobytes() for array in again] != [array.tobytes() for array in results[0]]:
+        raise Unfit(
+            "the model's answers are random, so can't be checked. Was it left in training mode?"
+        )
     outputs = []
     for declared, arrays in zip(session.get_outputs(), zip(*results, strict=True), strict=True):
         name, first = declared.name, arrays[0]

@@ -1,12 +1,12 @@
 """ONNX Runtime on the CPU: a back end, and the reference for both."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
 import numpy
 import onnxruntime
 
-from .backend import Rejected
 from .manifest import Manifest, Unfit
 
 _FATAL_ONLY = 4
@@ -27,6 +27,8 @@ def open_session(onnx: str, *, optimised: bool) -> Any:
 
 
 class _Backend:
+    refusals = (RuntimeError,)
+
     def __init__(self, manifest: Manifest) -> None:
         self._session = open_session(manifest.onnx, optimised=True)
         self._binding = self._session.io_binding()
@@ -41,12 +43,12 @@ class _Backend:
                 element = numpy.dtype(tensor.dtype).type
                 bind(tensor.name, "cpu", 0, element, tensor.shape, memory.ctypes.data)
                 views.append(memory.data)
-
-    def run(self) -> None:
-        try:
-            self._session.run_with_iobinding(self._binding)
-        except RuntimeError as error:
-            raise Rejected(str(error)) from None
+        # Past the Python wrapper, whose checks cost microseconds. The release is pinned.
+        self.run = functools.partial(
+            self._session._sess.run_with_iobinding,
+            self._binding._iobinding,
+            onnxruntime.RunOptions(),
+        )
 
 
 def build(manifest: Manifest, folder: Path) -> None:

@@ -59,6 +59,9 @@ def _dynamic_inputs(network: Any) -> set[str]:
 
 
 class _Backend:
+    # A CUDA error spoils the whole context.
+    refusals = ()
+
     def __init__(self, manifest: Manifest, plan: bytes) -> None:
         # Each must outlive the next, and the graph needs them all.
         self._runtime = tensorrt.Runtime(_LOGGER)

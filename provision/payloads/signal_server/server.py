@@ -2,13 +2,15 @@
 
 import collections
 import contextlib
+import ctypes
+import os
 import select
 import socket
 import struct
 import time
 from collections.abc import Callable
 
-from .backend import Backend, Rejected
+from .backend import Backend
 from .signal_client import HEADER, MAGIC, VERSION, Kind, Model, Problem, message, size_of, spans
 
 MAX_CLIENTS = 256
@@ -35,7 +37,7 @@ class Server:
     def __init__(self, listener: socket.socket, model: Model, backend: Backend) -> None:
         self._listener = listener
         self._description = model.pack()
-        self._run = backend.run
+        self._run, self._refusals = backend.run, backend.refusals
         self._clients: dict[int, _Client] = {}
         self._request = bytearray(message(Kind.INFER, 0, bytes(size_of(model.inputs))))
         self._reply = bytearray(message(Kind.INFER, 0, bytes(size_of(model.outputs))))
@@ -55,14 +57,19 @@ class Server:
         """For ever. Spinning spares each request the time that a sleeping core takes to wake."""
         poll, clients, clock = self._poller.poll, self._clients, time.monotonic
         listening = self._listener.fileno()
-        timeout, next_beat = 0 if spin else _BEAT_SECONDS, 0.0
+        # A timeout would cost each request the setting of a timer.
+        ticking, timeout = _ticker(), 0 if spin else -1
+        self._poller.register(ticking, select.EPOLLIN)
         while True:
             knocked = False
             for descriptor, _ in poll(timeout, 16):
-                if descriptor == listening:
-                    knocked = True
+                client = clients.get(descriptor)
+                if client is None:
+                    knocked |= descriptor == listening
+                    if descriptor == ticking:
+                        os.read(ticking, 8)
+                        beat()
                     continue
-                client = clients[descriptor]
                 try:
                     self._attend(client)
                 except BlockingIOError:
@@ -73,9 +80,6 @@ class Server:
             # Afterwards, since it may drop a client that is still in that list.
             if knocked:
                 self._admit()
-            if clock() > next_beat:
-                beat()
-                next_beat = clock() + _BEAT_SECONDS
 
     def _attend(self, client: _Client) -> None:
         request = self._request
@@ -95,7 +99,7 @@ class Server:
             target[:] = source
         try:
             self._run()
-        except Rejected as error:
+        except self._refusals as error:
             identity = HEADER.unpack_from(self._request)[-1]
             self._send(client, _error(identity, Problem.MODEL, str(error)))
             return
@@ -187,6 +191,14 @@ class Server:
         del self._clients[client.socket.fileno()]
         self._poller.unregister(client.socket)
         client.socket.close()
+
+
+def _ticker() -> int:
+    """A descriptor that becomes readable at each beat. Python has timerfd only from 3.13."""
+    libc = ctypes.CDLL(None)
+    descriptor: int = libc.timerfd_create(time.CLOCK_MONOTONIC, os.O_CLOEXEC)
+    libc.timerfd_settime(descriptor, 0, struct.pack("4l", _BEAT_SECONDS, 0, _BEAT_SECONDS, 0), None)
+    return descriptor
 
 
 def _error(identity: int, problem: Problem, text: str) -> bytes:

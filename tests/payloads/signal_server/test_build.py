@@ -33,6 +33,11 @@ def test_one_that_needs_real_inputs_asks_for_them(tmp_path):
     assert "3 answers agree" in built(path, samples="s.npz")
 
 
+def test_a_random_model_is_refused(tmp_path):
+    with pytest.raises(Unfit, match="answers are random"):
+        built(models.one_step(tmp_path / "m.onnx", "RandomNormalLike"))
+
+
 def test_an_output_whose_shape_follows_the_data(tmp_path):
     nodes = [helper.make_node("Relu", ["x"], ["r"]), helper.make_node("NonZero", ["r"], ["y"])]
     ends = [("x", models.FLOAT, [4])], [("y", TensorProto.INT64, None)]
