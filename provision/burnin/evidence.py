@@ -105,11 +105,12 @@ class Evidence:
         return 0 if self.is_log else min(self.settings.warm_up_seconds, (end - start) / 3)
 
     def warm(self, uuid: str) -> Span:
-        """The sustained load after warming up, for as long as this card's worker lived."""
+        """The sustained load after warming up, for as long as this card's worker was at work."""
         start, end = self._span(SUSTAINED)
-        return start + self.warm_up_seconds, min(
-            end, self.work[uuid].t if uuid in self.work else end
-        )
+        if uuid in self.work:
+            stuck = any(event.device == uuid for event in self.of_kind("hung", "stalled"))
+            end = min(end, self.work[uuid].t - stuck * self.settings.hang_seconds)
+        return start + self.warm_up_seconds, end
 
     def values(self, device: str, column: str, span: Span = ALWAYS) -> Series:
         return self.traces[device].between(column, span)[1]

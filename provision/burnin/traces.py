@@ -1,9 +1,8 @@
 """A run's samples as arrays, read a piece at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +11,8 @@ from provision.payloads.burnin.layout import COLUMNS
 
 Series = NDArray[np.float64]
 
-PIECE_BYTES = 1 << 20
-_LONGEST_DEVICE = 64
+PIECE_BYTES = 4 << 20
+_LONGEST_CELL = 64
 _READINGS = [name for name in COLUMNS if name not in ("time", "phase", "device")]
 
 
@@ -53,30 +52,51 @@ def read_traces(path: Path) -> defaultdict[str, Trace]:
         names = file.readline().decode("utf-8-sig", "replace").strip().split(",")
         if not {"t", "device", "celsius"} <= set(names):
             return traces
-        readings = [name for name in _READINGS if name in names]
-        layout: dict[str, Any] = {
-            "dtype": [("device", f"S{_LONGEST_DEVICE}"), *((name, float) for name in readings)],
-            "usecols": [names.index(name) for name in ("device", *readings)],
-        }
-        while lines := file.readlines(PIECE_BYTES):
-            # A power cut tears the last line.
-            whole = (x for x in lines if x.count(b",") == len(names) - 1 and x.endswith(b"\n"))
-            text = b"".join(whole).replace(b"\r", b"").replace(b",\n", b",nan\n")
-            filled = text.replace(b",,", b",nan,").replace(b",,", b",nan,").splitlines()
-            for table in _tables(filled, layout):
-                for device in set(table["device"].tolist()):
-                    rows = table[table["device"] == device]
-                    traces[device.decode("latin-1")].extend({name: rows[name] for name in readings})
+        while piece := file.read(PIECE_BYTES) + file.readline(PIECE_BYTES):
+            table = _Table(piece.replace(b"\r", b""), names)
+            devices = table.cells("device", table.last_cells)
+            for device in set(devices.tolist()):
+                rows = table.last_cells[devices == device]
+                columns = {n: _numbers(table.cells(n, rows)) for n in _READINGS if n in names}
+                traces[device.decode("latin-1")].extend(columns)
     return traces
 
 
-def _tables(lines: list[bytes], layout: dict[str, Any]) -> Iterator[NDArray[Any]]:
-    """Leaves out damaged lines, which then count as gaps."""
-    if not lines:
-        return
+class _Table:
+    """CSV with no quoting. np.loadtxt refuses empty cells, and takes twice as long once they are
+    filled, since it converts every cell."""
+
+    def __init__(self, text: bytes, names: list[str]) -> None:
+        self._names = names
+        self._bytes = np.frombuffer(text + bytes(_LONGEST_CELL), np.uint8)
+        self._ends = np.flatnonzero((self._bytes == ord(",")) | (self._bytes == ord("\n")))
+        self._starts = np.concatenate([[0], self._ends[:-1] + 1])
+        last_cells = np.flatnonzero(self._bytes[self._ends] == ord("\n"))
+        # A row is known by its last cell. Those that a power cut has torn are left out.
+        self.last_cells = last_cells[np.diff(last_cells, prepend=-1) == len(names)]
+
+    def cells(self, name: str, rows: NDArray[np.intp]) -> NDArray[np.bytes_]:
+        index = rows - (len(self._names) - 1 - self._names.index(name))
+        starts = self._starts[index]
+        lengths = self._ends[index] - starts
+        width = min(_LONGEST_CELL, int(lengths.max(initial=1)))
+        # Overlapping strings, one from each byte.
+        strings = np.ndarray(len(self._bytes) - width, f"S{width}", self._bytes, strides=(1,))
+        cells: NDArray[np.bytes_] = strings[starts]
+        if lengths.min(initial=width) < width:
+            cells.view(np.uint8).reshape(-1, width)[np.arange(width) >= lengths[:, None]] = 0
+        return cells
+
+
+def _numbers(cells: NDArray[np.bytes_]) -> Series:
+    """Only a cell that differs from the one before is converted."""
+    changes = np.flatnonzero(np.concatenate([[True], cells[1:] != cells[:-1]]))
+    values = np.fromiter(map(_number, cells[changes].tolist()), float, len(changes))
+    return np.repeat(values, np.diff(changes, append=len(cells)))
+
+
+def _number(cell: bytes) -> float:
     try:
-        yield np.loadtxt(lines, delimiter=",", comments=None, ndmin=1, encoding="latin-1", **layout)
+        return float(cell)
     except ValueError:
-        if half := len(lines) // 2:
-            yield from _tables(lines[:half], layout)
-            yield from _tables(lines[half:], layout)
+        return np.nan

@@ -176,6 +176,15 @@ def test_kernel_line(judged, line, outcome, blamed):
     assert "at least 64 times" in said
 
 
+def test_a_card_that_waited_for_a_hung_peer_is_not_blamed(judged):
+    events = [
+        {"kind": "hung", "device": uuid(0), "t": 598},
+        {"kind": "stalled", "device": uuid(1), "t": 600},
+    ]
+    verdict = judged(events=events, **during(range(480, 600), {"sm_mhz": 2100, "watts": 120}))
+    assert [len(card.findings) for card in verdict.cards] == [1, 0]
+
+
 def test_the_odd_one_out_of_a_fleet(judged):
     usual = judged()
     weak = judged({"products_a_second": 50, "celsius": 89})
