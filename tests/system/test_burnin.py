@@ -32,7 +32,7 @@ RENT = """
 useradd -m -p '*' renter; mkdir -p /run/sshd
 install -D -o renter ~lab/.ssh/authorized_keys ~renter/.ssh/authorized_keys
 systemd-run -u rented -p TemporaryFileSystem=/run/systemd -p TemporaryFileSystem=/dev/shm:size=64m \
-    -p InaccessiblePaths=/usr/bin/stress-ng /usr/sbin/sshd -D -p 2222 -o UsePAM=no \
+    -p InaccessiblePaths=-/usr/bin/stress-ng /usr/sbin/sshd -D -p 2222 -o UsePAM=no \
     -o SetEnv=CUDA_VISIBLE_DEVICES=0,2
 """
 
@@ -70,6 +70,7 @@ def serving(node):
     return node.sh(f"systemctl is-active {UNITS} || true").split()
 
 
+@pytest.mark.heavy
 def test_a_first_burn_in_waits_for_quiet_hours(node):
     quiet = {"base_quiet_hours": ["00:00-12:00 UTC", "12:00-00:00 UTC"]}
     assert (
@@ -84,15 +85,6 @@ def test_a_first_apply_proves_the_cards_and_the_next_fetches_nothing(node):
     node.sh("cd /var/lib/provision/burnin/latest; mv samples.csv kept; head -1 kept > samples.csv")
     assert "burn-in: pass" in run(node, "apply", "--yes", *ROLE).expect(0).out
     node.sh("cd /var/lib/provision/burnin/latest; mv kept samples.csv")
-
-
-def test_the_report_comes_as_html_json_and_junit(node, tmp_path):
-    run(node, "burnin report", "--out", tmp_path).expect(0)
-    (folder,) = tmp_path.iterdir()
-    assert "<h1>PASS</h1>" in (folder / "report.html").read_text()
-    cards = json.loads((folder / "verdict.json").read_text())["cards"]
-    assert [card["uuid"] for card in cards] == [gpus.uuid(0), gpus.uuid(1)]
-    assert ElementTree.parse(folder / "junit.xml").find("testsuite").get("tests") == "9"
 
 
 def test_a_new_card_or_a_longer_duration_is_not_proven(node):
@@ -113,7 +105,7 @@ def test_a_run_outlives_ssh_and_a_crash_gives_the_services_back(node):
     assert serving(node) == ["active"] * 3
 
     start = node.arguments("burnin start", "--allow", "stop-gpu-jobs", **SETTINGS)
-    kill_after(node, [*start, "--duration", "2m"], lambda line: "idle" in line or "ramp" in line)
+    kill_after(node, [*start, "--duration", "1h"], lambda line: "idle" in line or "ramp" in line)
     node.sh("systemctl restart ssh")
     status = run(node, "burnin status").expect(3).out
     assert all(word in status for word in ("running", "left", "MHz"))
@@ -124,20 +116,31 @@ def test_a_run_outlives_ssh_and_a_crash_gives_the_services_back(node):
     assert "The supervisor died" in run(node, "burnin status").expect(1).out
 
 
+@pytest.mark.heavy
 def test_a_rented_container_needs_no_apply_systemd_or_root(node, tmp_path):
     fit_cards(node, {}, {"reasons": 0x80}, {})
     node.sh(RENT)
     wait_until(lambda: node.answers_on(2222), 60, "the container's sshd")
     node.home = tmp_path  # Where the other door isn't remembered.
     login = {"ansible_user": "renter", "ansible_port": 2222}
-    assert "burnin_python" in run(node, "burnin start", burnin_python=None, **login).expect(2).err
-    out = run(node, "burnin start", **login).expect(0).out
+    unnamed = run(node, "burnin start", "--accept-new-host-keys", burnin_python=None, **login)
+    assert "burnin_python" in unnamed.expect(2).err
+    out = run(node, "burnin start", "--accept-new-host-keys", **login).expect(0).out
     assert gpus.uuid(2) in out and gpus.uuid(1) not in out
     assert "/dev/shm has only 64 MiB" in out
     assert "PASS: 10 s on 2x" in out and "no stress-ng" in out
     assert (
         node.sh("stat -c %U ~renter/.local/state/provision/node-burnin/latest/run.json") == "renter"
     )
+
+    run(node, "burnin report", "--accept-new-host-keys", "--out", tmp_path / "out", **login).expect(
+        0
+    )
+    (folder,) = (tmp_path / "out").iterdir()
+    assert "<h1>PASS</h1>" in (folder / "report.html").read_text()
+    cards = json.loads((folder / "verdict.json").read_text())["cards"]
+    assert [card["uuid"] for card in cards] == [gpus.uuid(0), gpus.uuid(2)]
+    assert ElementTree.parse(folder / "junit.xml").find("testsuite").get("tests") == "9"
 
 
 @pytest.mark.heavy
