@@ -43,7 +43,9 @@ lock: .venv/installed
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		pyproject.toml --group dev --output-file requirements.lock
 
-set-up = SUDO=$(SUDO) sh scripts/system-packages.sh $(1) && $(MAKE) --silent .venv/installed $(2)
+set-up = SUDO=$(SUDO) sh scripts/system-packages.sh $(1) && $(MAKE) --silent .venv/installed $(2) && $(compile)
+# Or every command would compile it all again wherever PYTHONDONTWRITEBYTECODE is set.
+compile = $(BIN)/python -m compileall -q provision roles
 
 # uv brings a newer Python where the system's is too old.
 .venv/installed: pyproject.toml requirements.lock

@@ -104,6 +104,8 @@ def _run(index: str | None, *argv: str) -> None:
         "SSL_CERT_FILE": _CERTIFICATES,
         "PIP_CERT": _CERTIFICATES,
         "PIP_NO_CACHE_DIR": "1",
+        # Only root can write there, so everybody else would compile it all at each start.
+        "UV_COMPILE_BYTECODE": "1",
         "UV_HTTP_TIMEOUT": "300",
         "UV_PYTHON_PREFERENCE": "system",
         # Not under /root, which services can't read; beside the environments, to share files.
