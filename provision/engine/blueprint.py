@@ -21,6 +21,7 @@ from provision.api import (
     Stage,
 )
 from provision.api.firewall import still_needed
+from provision.engine.placing import refuse_rivalry
 from provision.engine.roles import Role
 from provision.errors import ProvisionError
 from provision.sizing.stack import supported_systems
@@ -106,6 +107,7 @@ def draw(node: Node, roles: Sequence[Role]) -> Blueprint:
             _add(blueprint, role.name, role.resources(node, node.settings[role.name]), roles)
         except ProvisionError as error:
             raise type(error)(f"{role.name}: {error}") from None
+    refuse_rivalry(blueprint.claims)
     resources = (step.resource for step in blueprint.steps)
     blueprint.consents = still_needed(blueprint.consents, node, resources)
     blueprint.steps.sort(key=lambda step: list(Stage).index(step.stage))

@@ -211,6 +211,8 @@ def job_for(
     chosen = [role for role in everything if is_chosen(role.name)]
     # Without an inventory, a templates/ that happens to be in the working folder isn't meant.
     site = home if host.in_inventory or own else None
+    if site:
+        site_roles.check_overrides(site)
     return Job(target_of(host), host.in_inventory, settings, chosen, site=site, retires=retires)
 
 

@@ -1,11 +1,16 @@
 """Where the steps of a site's role go in a run, and which of them need consent."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from provision.agent.resources.absent_packages import AbsentPackages
 from provision.agent.resources.user import User
 from provision.api import Consent, Harm, Item, Node, Resource, Stage
 from provision.engine.guarded import guarded_keys
+from provision.errors import ProvisionError
+
+if TYPE_CHECKING:
+    from provision.engine.blueprint import Step
 
 _NO_SHELL = ("/nologin", "/false")
 
@@ -40,3 +45,15 @@ def _consents(resource: AbsentPackages | User, node: Node) -> Iterator[Consent]:
             by_key or (account.by_password and (no_shell or no_password))
         ):
             yield Consent(Harm.LOCK_ACCOUNTS, f"stop {account.name} from logging in as it does now")
+
+
+def refuse_rivalry(claims: Mapping[str, "Step"]) -> None:
+    """Each run would undo an edit of a file that a role writes whole."""
+    for key, step in claims.items():
+        if key.startswith(("line:", "link:", "absence:", "attributes:", "upload:")):
+            writer = claims.get(f"file:{step.resource.name}")
+            if writer and writer.role != step.role and writer.resource.reverts:
+                raise ProvisionError(
+                    f"{step.role}: {step.resource.name} is written whole by the role "
+                    f"{writer.role}. Use that role's settings, or override its template."
+                )

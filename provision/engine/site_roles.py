@@ -13,19 +13,21 @@ import msgspec
 
 from provision.agent.resources.handler import Handler
 from provision.api import Item, Node, Note, Resource, RoleSettings, Site, Stage
+from provision.api.templates import OURS
 from provision.engine import roles
+from provision.engine.ansible.mentions import mentions
 from provision.engine.placing import placed
 from provision.engine.roles import Role
 from provision.errors import BadInput, ProvisionError, did_you_mean
 from provision.inventory.document import parse, read_text
 from provision.inventory.model import Host, Origin, Variable
+from provision.inventory.spelling import near_miss
 
 if TYPE_CHECKING:
     from provision.engine.ansible.translation import HostRole
 
 _RESERVED = (*roles.ORDER, "provision")
 _ENTRIES = ("role.py", "tasks/main.yml", "tasks/main.yaml")
-_TEXTS = ("tasks", "handlers", "defaults", "vars", "templates")
 
 
 def names_in(site: Path) -> list[str]:
@@ -83,14 +85,18 @@ def uses(role: Role, name: str, variable: Variable) -> bool:
     if not role.in_ansible_layout:
         return is_setting(name, role.name, role.settings)
     # One that the inventory has may reach the role through another.
-    return variable.overrode is not None or _mentions(role.folder, name)
+    return variable.overrode is not None or mentions(role.folder, re.escape(name))
 
 
 @functools.cache
-def _mentions(folder: Path, name: str) -> bool:
-    word = re.compile(rf"\b{re.escape(name)}\b".encode())
-    files = (path for kind in _TEXTS for path in (folder / kind).rglob("*") if path.is_file())
-    return any(word.search(path.read_bytes()) for path in files)
+def check_overrides(site: Path) -> None:
+    """A misspelt override would do nothing. Other files there may be for Ansible."""
+    theirs = {str(path.relative_to(site / "templates")) for path in site.glob("templates/*/*")}
+    ours = [str(path.relative_to(OURS)) for path in OURS.glob("*/*")] if theirs else []
+    for name in sorted(theirs.difference(ours)):
+        unused = (known for known in ours if known not in theirs)
+        if not name.endswith("~") and (meant := near_miss(name, unused)):
+            raise BadInput(f'{site}/templates/{name} overrides nothing. Did you mean "{meant}"?')
 
 
 def retired(name: str, owes: Sequence[str]) -> Role:

@@ -12,6 +12,8 @@ READINGS: dict[str, Sequence[str]] = {
     "ansible-release": ("grep", "-sh", "", "/etc/os-release", "/etc/debian_version"),
     "ansible-route": ("ip", "-4", "route", "get", "8.8.8.8"),  # a look-up: nothing is sent
 }
+# Only for a role that names it, since it may wait for DNS.
+FQDN_READING = {"ansible-fqdn": ("python3", "-Ic", "import socket; print(socket.getfqdn())")}
 
 
 def _release(node: Node, name: str) -> str:
@@ -46,6 +48,7 @@ FACTS: dict[str, Callable[[Node], object]] = {
     "distribution_release": lambda node: _release(node, "VERSION_CODENAME"),
     "nodename": lambda node: node.reading("ansible-nodename").strip(),
     "hostname": lambda node: node.reading("ansible-nodename").strip().partition(".")[0],
+    "fqdn": lambda node: node.reading("ansible-fqdn").strip(),
     "default_ipv4": _default_route,
     "memtotal_mb": lambda node: node.facts.memory_bytes >> 20,
     "processor_vcpus": lambda node: len(node.facts.cpus),

@@ -83,8 +83,11 @@ def _dotted(node: nodes.Node) -> str:
 def render_file(source: str, variables: Mapping[str, object]) -> str:
     template = _compiled(source)
     scope: Any = ChainMap(variables, template.globals)  # type: ignore[arg-type]
-    pieces: Iterator[Any] = template.root_render_func(template.new_context(scope, shared=True))
-    text = "".join(str(plain(piece)) for piece in pieces if piece is not None)
+    pieces: Any = template.root_render_func(template.new_context(scope, shared=True))
+    try:
+        text = "".join(str(plain(piece)) for piece in pieces if piece is not None)
+    except jinja2.TemplateError as error:
+        pieces.throw(error)  # so that the traceback has the template's line
     # Jinja drops the last line end, and Ansible puts it back.
     missing = (len(source) - len(source.rstrip("\n"))) - (len(text) - len(text.rstrip("\n")))
     return text + "\n" * missing

@@ -10,8 +10,9 @@ from provision.agent.resources.handler import Handler
 from provision.agent.resources.user import User
 from provision.api import Node
 from provision.engine.ansible import jinja
-from provision.engine.ansible.facts import FACTS, READINGS
+from provision.engine.ansible.facts import FACTS, FQDN_READING, READINGS
 from provision.engine.ansible.files import Call
+from provision.engine.ansible.mentions import mentions
 from provision.engine.ansible.merging import Merged
 from provision.engine.ansible.modules import MODULES
 from provision.engine.ansible.tasks import Source, Task, check_state, converted, no_handler
@@ -32,12 +33,13 @@ class HostRole:
         self._defaults = {k: v for role in (*beside, source) for k, v in role.defaults.items()}
         self._vars = {k: v for role in (*beside, source) for k, v in role.vars.items()}
         self._facts: dict[str, object] | None = None
-        first = self._translate()
-        self._uses_facts = first.needs_facts
-
-    @property
-    def readings(self) -> Mapping[str, Sequence[str]]:
-        return READINGS if self._uses_facts else {}
+        self._uses_facts = self._translate().needs_facts
+        self.readings = dict(READINGS) if self._uses_facts else {}
+        if self._uses_facts and (
+            any(mentions(role.folder, r"(ansible_)?fqdn") for role in (*beside, source))
+            or any("fqdn" in str(variable.value) for variable in host.variables.values())
+        ):
+            self.readings |= FQDN_READING
 
     def resources(self, node: Node) -> Sequence[Resource]:
         if self._uses_facts:

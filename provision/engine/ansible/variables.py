@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -22,6 +23,7 @@ _GIVEN = frozenset(
     ("item", "role_name", "role_path", "ansible_host", "ansible_managed", "ansible_facts")
 ) | {f"ansible_{name}" for name in FACTS}
 _NO_ITEM = Undefined(name="item")
+_CHANGES_A_LIST = re.compile(r"\.(append|extend|insert|pop|remove|sort|reverse|clear)\(")
 
 
 class NeedsFacts(Exception):
@@ -76,12 +78,12 @@ class Variables(Rendering):
             return plain(list(map(self.evaluate, value)))
         if isinstance(value, Vaulted):
             return self._opened(value, Origin(str(self.folder)))
-        return plain(render(str(value), self._visible())) if is_template(value) else value
+        return plain(render(str(value), self._visible(str(value)))) if is_template(value) else value
 
     def render_file(self, path: Path) -> str:
         source = self.read(path)
         try:
-            return jinja.render_file(source, self._visible())
+            return jinja.render_file(source, self._visible(source))
         except jinja2.TemplateError as error:
             line, trace = None, error.__traceback__
             while trace:
@@ -97,12 +99,14 @@ class Variables(Rendering):
             self._reach_secret(vaulted=True)
         return text
 
-    def _visible(self) -> Mapping[str, object]:
+    def _visible(self, source: str) -> Mapping[str, object]:
         scope = self._kept
         if scope is None:
             own = self._scope(self._host, Lazy(_GIVEN, self._given))
             functions = {"hostvars": self._hostvars, "vars": own, **self._lookups(own)}
             scope = self._kept = ChainMap(functions, own)  # type: ignore[arg-type]
+        if _CHANGES_A_LIST.search(source):
+            self._kept = None
         return ChainMap({"item": self._item}, scope)  # type: ignore[arg-type]
 
     def _given(self, name: str) -> object:

@@ -1,0 +1,145 @@
+import pytest
+
+from provision.api import Stage
+from provision.engine import quiet
+from provision.engine.reports import Change
+from provision.errors import BadInput, ProvisionError
+from tests.support.nodes import provision
+from tests.support.sites import blueprint_of, job_of, resources_of
+
+ROLE = "roles/own/role.py"
+GREETER = '''
+    """Greets."""
+    from typing import Annotated
+    from provision.api import RoleSettings, doc
+
+    class Settings(RoleSettings, frozen=True):
+        word: Annotated[str, doc("What it says.")] = "hello"
+
+    def resources(node, settings):
+        yield node.template("own/motd.j2", "/etc/motd", word=settings.word)
+'''
+PYTHON = {ROLE: GREETER, "roles/own/templates/motd.j2": "{{ word }}!\n"}
+
+
+def test_a_python_role_has_settings_and_templates(tmp_path):
+    assert resources_of(tmp_path, PYTHON, "own_word=hi")["file:/etc/motd"].content == "hi!\n"
+    with pytest.raises(BadInput, match='Did you mean "own_word"'):
+        job_of(tmp_path, PYTHON, "own_wrod=hi")
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        ("import os\nos.nope", "role.py:2: AttributeError"),
+        ("\ndef resources(:", "role.py:1: SyntaxError"),
+        ("def resources(node, settings):\n    yield 1 / 0", "role.py:2: ZeroDivisionError"),
+        ("def resources(n, s): ...\ndef load(site, s):\n    {}[1]", "role.py:3: KeyError"),
+        ("def resources(n, s):\n    yield n.sysctls('own', {})", 'Use "yield from"'),
+        ("def resources(n, s):\n    yield n.template('own/no.j2', '/a')", "there is no template"),
+        ("x = 1", "it needs a function resources"),
+        ("BEFORE = 'vlm'\ndef resources(n, s): ...", 'Did you mean "vllm"'),
+    ],
+)
+def test_a_python_roles_mistake_is_its_own(tmp_path, source, said):
+    with pytest.raises(ProvisionError, match=said):
+        resources_of(tmp_path, {ROLE: source})
+
+
+@pytest.mark.parametrize(
+    ("overrides", "only", "said"),
+    [
+        (["provision_roles=[onw]"], (), 'there is no role "onw".* Did you mean "own"'),
+        (["provision_roles=[tuning]"], (), "one of provision's own roles"),
+        (["provision_roles=[../roles/own]"], (), "there is no role"),
+        (["provision_skip_roles=[onw]"], (), 'Did you mean "own"'),
+        (["provision_roles=[]"], ("own",), "provision_roles doesn't list"),
+        ([], ("onw",), 'Did you mean "own"'),
+    ],
+)
+def test_names_are_checked_before_connecting(tmp_path, overrides, only, said):
+    with pytest.raises(BadInput, match=said):
+        job_of(tmp_path, PYTHON, *overrides, only=only)
+
+
+def test_a_role_that_no_host_has_is_not_read_and_one_can_be_skipped(tmp_path):
+    files = {**PYTHON, "roles/theirs/tasks/main.yml": "- shell: ls"}
+    assert job_of(tmp_path, files, only=()).has_role("own")
+    assert not job_of(tmp_path, files, "provision_skip_roles=[own]", only=()).has_role("own")
+
+
+def test_they_run_after_ours_and_before_the_burn_in_unless_they_say_otherwise(tmp_path):
+    files = {**PYTHON, "roles/early/tasks/main.yml": "- group: name=early"}
+    files["roles/early/meta/provision.yml"] = "before: nvidia"
+    job = job_of(tmp_path, files, "provision_roles=[own,early]", only=())
+    names = [role.name for role in job.roles]
+    assert names[-2:] == ["own", "burnin"]
+    steps = blueprint_of(job).steps
+    assert steps[-1].role == "own"
+    in_system = list(dict.fromkeys(step.role for step in steps if step.stage == Stage.SYSTEM))
+    assert in_system.index("early") + 1 == in_system.index("nvidia")
+
+
+def test_a_sites_template_overrides_ours_and_may_include_it(tmp_path):
+    role = "def resources(node, settings):\n    yield from node.sysctls('own', {'vm.a': 1})"
+    files = {ROLE: role}
+    files["templates/common/sysctl.conf.j2"] = (
+        '# ours\n{% include "provision/common/sysctl.conf.j2" %}'
+    )
+    content = next(iter(resources_of(tmp_path, files).values())).content
+    assert content.startswith("# ours\n")
+    assert "vm.a" in content
+
+
+@pytest.mark.parametrize("mistake", ["{{ nope }}", "{% if %}"])
+def test_a_mistake_in_a_sites_template_names_its_line(tmp_path, mistake):
+    with pytest.raises(ProvisionError, match=r"templates/own/motd.j2:2: "):
+        resources_of(tmp_path, {**PYTHON, "templates/own/motd.j2": f"a\n{mistake}"})
+
+
+def test_only_a_whole_run_withdraws_a_role_that_was_taken_out(tmp_path):
+    ledger = {"gone": ("handler:reload web",), "base": ()}
+    whole = blueprint_of(job_of(tmp_path, PYTHON, only=()), ledger_roles=ledger)
+    assert "gone" in whole.complete
+    assert whole.claims["handler:reload web"].resource.only_if_running
+    assert blueprint_of(job_of(tmp_path, PYTHON), ledger_roles=ledger).complete == {"own"}
+    skipped = job_of(tmp_path, PYTHON, "provision_skip_roles=[own]", only=())
+    assert "own" not in blueprint_of(skipped, ledger_roles={"own": ()}).complete
+
+
+@pytest.mark.parametrize(
+    ("key", "action", "differences", "interrupts"),
+    [
+        ("file:/a", "fix", {"content": ("a", "b")}, False),
+        ("file:/a", "withdraw", {}, False),
+        ("unit:web", "fix", {"state": ("stopped", "running")}, False),
+        ("unit:web", "fix", {"state": ("running", "stopped")}, True),
+        ("service:web", "withdraw", {}, True),
+        ("handler:restart web", "settle", {}, True),
+    ],
+)
+def test_quiet_hours_hold_back_restarts_and_not_files(key, action, differences, interrupts):
+    assert quiet._interrupts(Change(key, "own", "services", action, differences)) == interrupts
+
+
+def test_the_command_line_lists_and_completes_them(tmp_path):
+    job_of(
+        tmp_path, {**PYTHON, "roles/web/tasks/main.yml": "", "roles/web/defaults/main.yml": "a: 1"}
+    )
+    home = tmp_path / "home"
+    assert "own        Greets." in provision("roles", home=home).expect(0).out
+    assert 'own_word: "hello"' in provision("roles", "own", home=home).expect(0).out
+    assert "a: 1" in provision("roles", "web", home=home).expect(0).out
+    typed = {"COMP_WORDS": "provision plan box --role ow", "COMP_CWORD": "4"}
+    assert provision(home=home, _PROVISION_COMPLETE="complete_bash", **typed).out == "own\n"
+
+
+def test_a_misspelt_override_is_refused(tmp_path):
+    with pytest.raises(BadInput, match=r'Did you mean "common/sysctl\.conf\.j2"'):
+        job_of(tmp_path, {**PYTHON, "templates/common/systcl.conf.j2": ""})
+
+
+def test_an_edit_of_a_file_that_another_role_writes_is_refused(tmp_path):
+    files = {"tasks": "- lineinfile: path=/etc/nccl.conf line=NCCL_DEBUG=INFO"}
+    with pytest.raises(ProvisionError, match="written whole by the role nccl"):
+        resources_of(tmp_path, files, only=())

@@ -1,0 +1,41 @@
+"""A site with roles of its own, planned from saved facts."""
+
+import textwrap
+
+import msgspec
+
+from provision.api import Facts, Login, Node
+from provision.engine.blueprint import draw
+from provision.engine.jobs import select_jobs
+from tests.support.rigs import FOLDER
+
+HOSTS = (
+    "all: {hosts: {box: {ansible_host: 192.0.2.1, ansible_user: admin, provision_roles: [own]}}}"
+)
+
+
+def write(folder, files):
+    for name, text in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+
+
+def job_of(folder, files, *overrides, only=("own",), **options):
+    """All that happens before connecting. A name without a slash is the role `own`'s main.yml."""
+    named = {n if "." in n else f"roles/own/{n}/main.yml": text for n, text in files.items()}
+    write(folder, {"hosts.yml": HOSTS, **named})
+    return select_jobs("box", folder / "hosts.yml", overrides, only, **options)[0]
+
+
+def blueprint_of(job, **changed_facts):
+    facts = msgspec.json.decode((FOLDER / "trader.json").read_bytes(), type=Facts)
+    facts = msgspec.structs.replace(facts, **changed_facts)
+    job = job.with_retired_roles(facts)
+    node = Node("box", facts, Login("admin", "admin"), job.settings, job.inputs, site=job.site)
+    return draw(node, job.roles)
+
+
+def resources_of(folder, files, *overrides, **options):
+    steps = blueprint_of(job_of(folder, files, *overrides, **options)).steps
+    return {step.resource.key: step.resource for step in steps}

@@ -1,0 +1,3 @@
+galaxy_info:
+  description: Model-written, to use every supported module.
+dependencies: []

@@ -1,0 +1,2 @@
+from_vars: vars
+from_extra: vars
