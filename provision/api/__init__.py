@@ -32,8 +32,17 @@ from provision.agent.resources import (
     UfwRule,
     Upload,
 )
+from provision.agent.resources.absence import Absence
+from provision.agent.resources.absent_packages import AbsentPackages
+from provision.agent.resources.attributes import Attributes
 from provision.agent.resources.authorized_key import fingerprint
+from provision.agent.resources.group import Group
+from provision.agent.resources.handler import Handler
 from provision.agent.resources.kernel_value import kernel_value
+from provision.agent.resources.line import Line
+from provision.agent.resources.link import Link
+from provision.agent.resources.unit import Unit
+from provision.agent.resources.user import User
 from provision.api.boot import NO_GRUB, are_live, kernel_arguments
 from provision.api.checks import (
     expect,
@@ -75,9 +84,12 @@ __all__ = [
     "NO_GPU",
     "NO_GRUB",
     "SHARED_KERNEL",
+    "Absence",
+    "AbsentPackages",
     "Account",
     "AptComponents",
     "AptRepository",
+    "Attributes",
     "AuditRules",
     "AuthorizedKey",
     "BadInput",
@@ -89,11 +101,15 @@ __all__ = [
     "File",
     "Firewall",
     "FirstPassword",
+    "Group",
+    "Handler",
     "Harm",
     "Item",
     "KernelModule",
     "KernelValue",
     "Library",
+    "Line",
+    "Link",
     "Login",
     "Membership",
     "Needs",
@@ -121,7 +137,9 @@ __all__ = [
     "Stage",
     "Timezone",
     "UfwRule",
+    "Unit",
     "Upload",
+    "User",
     "UserName",
     "Version",
     "architecture_of",

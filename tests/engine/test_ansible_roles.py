@@ -232,9 +232,9 @@ def test_sysctl_is_set_now_and_at_boot(tmp_path):
 
 
 def test_a_list_that_one_template_appends_to_is_unchanged_for_the_next(tmp_path):
-    task = "- {copy: {dest: '/{{ item }}', content: \"{{ seen.append(1) }}{{ seen }} \"}, loop: [a, b]}"
+    task = "- {copy: 'dest=/{{ item }} content={{ seen.append(1) }}{{ seen }}.', loop: [a, b]}"
     found = resources_of(tmp_path, {"tasks": task, "vars": "seen: []"})
-    assert found["file:/a"].content == found["file:/b"].content == "[1] "
+    assert found["file:/a"].content == found["file:/b"].content == "[1]."
 
 
 def test_the_manual_lists_exactly_what_is_supported():

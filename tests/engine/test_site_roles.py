@@ -1,10 +1,13 @@
+import re
+
 import pytest
 
+from provision import api
 from provision.api import Stage
 from provision.engine import quiet
 from provision.engine.reports import Change
 from provision.errors import BadInput, ProvisionError
-from tests.support.nodes import provision
+from tests.support.nodes import CHECKOUT, provision
 from tests.support.sites import blueprint_of, job_of, resources_of
 
 ROLE = "roles/own/role.py"
@@ -143,3 +146,14 @@ def test_an_edit_of_a_file_that_another_role_writes_is_refused(tmp_path):
     files = {"tasks": "- lineinfile: path=/etc/nccl.conf line=NCCL_DEBUG=INFO"}
     with pytest.raises(ProvisionError, match="written whole by the role nccl"):
         resources_of(tmp_path, files, only=())
+
+
+def test_the_manuals_examples_and_names_are_real(tmp_path):
+    page = (CHECKOUT / "docs/own-roles.md").read_text()
+    files = dict(re.findall(r"(?s)```\w+\n\{?# (roles/\S+)[^\n]*\n(.*?)```", page))
+    files["roles/web/templates/site.conf.j2"] = ""
+    found = resources_of(tmp_path, files, "provision_roles=[web,motd]", only=("web", "motd"))
+    assert found["file:/etc/motd"].content == "3 GPUs. Ask nobody.\n"
+    assert found["handler:reload nginx"].run_on == (found["file:/etc/nginx/conf.d/site.conf"],)
+    tables = page[page.index("| Resource |") : page.index("## In Ansible's layout")]
+    assert set(re.findall(r"`([A-Z][a-z]\w+)", tables)) <= set(api.__all__)
