@@ -156,4 +156,4 @@ def test_the_manuals_examples_and_names_are_real(tmp_path):
     assert found["file:/etc/motd"].content == "3 GPUs. Ask nobody.\n"
     assert found["handler:reload nginx"].run_on == (found["file:/etc/nginx/conf.d/site.conf"],)
     tables = page[page.index("| Resource |") : page.index("## In Ansible's layout")]
-    assert set(re.findall(r"`([A-Z][a-z]\w+)", tables)) <= set(api.__all__)
+    assert set(re.findall(r"`([A-Z][a-z]\w+)", tables)) <= {*api.__all__, "None"}
