@@ -3,7 +3,8 @@
 Usage: python -m benchmarks.signal_overhead [SECONDS]
 
 The three are timed in turn, in short blocks, so that the machine's mood touches all alike. One bare
-client speaks to both servers, with the same bytes each way. It exits 1 above the target.
+client speaks to both servers, with the same bytes each way. It exits 1 above the target. On a
+busy machine, run it under `chrt -f 1`.
 """
 
 import contextlib
