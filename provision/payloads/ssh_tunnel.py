@@ -240,7 +240,8 @@ def _connect(stack: contextlib.ExitStack, base: str, side: str, listener: str) -
     if side == "remote":
         ours, theirs = socket.socketpair()
         with theirs:
-            relay = subprocess.Popen(through(base, f"-W{listener}"), stdin=theirs, stdout=theirs)
+            end = theirs.fileno()
+            relay = subprocess.Popen(through(base, f"-W{listener}"), stdin=end, stdout=end)
         stack.enter_context(relay)
         stack.callback(relay.terminate)
         return ours

@@ -165,7 +165,7 @@ def _check_samples(path: Path, inputs: Sequence[Tensor]) -> None:
     import numpy
 
     try:
-        with numpy.lib.npyio.NpzFile(path) as file:
+        with path.open("rb") as raw, numpy.lib.npyio.NpzFile(raw) as file:
             arrays = dict(file)
     except OSError as error:
         raise BadInput(f"tensorrt_samples: {path}: {error.strerror}") from None

@@ -49,15 +49,18 @@ def resources(node: Node, settings: Settings, library: Library) -> Iterator[Item
     cpu = serving_cpu(node, settings)
     if cpu not in isolated_cpus(node):
         yield Note(why_not_isolated(node, settings))
-    values = {"settings": settings, "program": PROGRAM, "current": CURRENT}
     path = PurePosixPath("/etc/systemd/system", UNIT)
     files = [
         node.payload("signal_server"),
-        node.template("tensorrt/signal.socket.j2", str(path.with_suffix(".socket")), **values),
+        node.template(
+            "tensorrt/signal.socket.j2", str(path.with_suffix(".socket")), settings=settings
+        ),
         node.template(
             "tensorrt/signal.service.j2",
             str(path),
-            **values,
+            settings=settings,
+            program=PROGRAM,
+            current=CURRENT,
             user=USER,
             python=PYTHON,
             cpu=cpu,

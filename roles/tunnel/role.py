@@ -65,4 +65,5 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
         )
         yield unit
         services.append(Service(route.unit, restart_on=[*shared, unit]))
-    yield from (Stage.SERVICES, *services)
+    yield Stage.SERVICES
+    yield from services

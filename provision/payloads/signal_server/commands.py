@@ -98,7 +98,8 @@ def _client(given: argparse.Namespace, manifest: Manifest) -> Iterator[Client]:
         if given.through:
             address, theirs = socket.socketpair()
             with theirs:
-                relay = subprocess.Popen(given.through, stdin=theirs, stdout=theirs)
+                end = theirs.fileno()
+                relay = subprocess.Popen(given.through, stdin=end, stdout=end)
             stack.enter_context(relay)
             stack.callback(relay.terminate)
         client = stack.enter_context(Client(address, _PATIENCE_SECONDS))
