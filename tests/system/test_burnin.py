@@ -31,7 +31,7 @@ CHECK = "each card has passed"
 RENT = """
 useradd -m -p '*' renter; mkdir -p /run/sshd
 install -D -o renter ~lab/.ssh/authorized_keys ~renter/.ssh/authorized_keys
-systemd-run -u rented -p TemporaryFileSystem=/run/systemd -p TemporaryFileSystem=/dev/shm:size=64m \
+systemd-run -u rented -p TemporaryFileSystem="/run/systemd /dev/shm:size=64m,mode=1777" \
     -p InaccessiblePaths=-/usr/bin/stress-ng /usr/sbin/sshd -D -p 2222 -o UsePAM=no \
     -o SetEnv=CUDA_VISIBLE_DEVICES=0,2
 """
