@@ -68,7 +68,7 @@ def test_both_tools_leave_the_same_node_and_neither_finds_more_to_do(tmp_path):
     with lab(tmp_path, 2) as (theirs, ours):
         shutil.copytree(Path(__file__).with_name("ansible_site"), ours.lab, dirs_exist_ok=True)
         for node in (theirs, ours):
-            node.install("sl")
+            node.install("sl", "python3-apt")  # or Ansible would install the second for itself
             node.sh(HAND_MADE)
 
         assert playbook(theirs, collections) > 40

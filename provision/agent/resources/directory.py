@@ -13,8 +13,8 @@ class Directory(Resource):
     mode: ownership.Mode = 0o755
     owner: str | None = "root"
     group: str | None = "root"
-    # Whether the parents that have to be made get the same mode and owner.
-    parents_alike: bool = False
+    # The mode, owner and group of the parents that have to be made.
+    parents: tuple[ownership.Mode, str | None, str | None] = (None, None, None)
     # Whether one that is there already keeps its mode and owner.
     only_new: bool = False
 
@@ -28,7 +28,8 @@ class Directory(Resource):
     def expected(self) -> State:
         if self.only_new and Path(self.name).is_dir():
             return {}
-        return ownership.expected(*self._resolved(Path(self.name)))
+        own = (self.mode, self.owner, self.group)
+        return ownership.expected(*ownership.resolve(Path(self.name), *own, folder=True))
 
     def probe(self) -> State:
         path = Path(self.name)
@@ -36,14 +37,10 @@ class Directory(Resource):
 
     def fix(self) -> None:
         path = Path(self.name)
-        missing = [parent for parent in path.parents if self.parents_alike and not parent.exists()]
-        for folder in (*reversed(missing), path):
-            mode, owner, group = self._resolved(folder)
-            folder.mkdir(mode, parents=True, exist_ok=True)
-            ownership.give(folder, mode, owner, group)
-
-    def _resolved(self, path: Path) -> tuple[int, str, str]:
-        return ownership.resolve(path, self.mode, self.owner, self.group, folder=True)
+        for parent in reversed(path.parents):
+            if not parent.exists():
+                _make(parent, *self.parents)
+        _make(path, self.mode, self.owner, self.group)
 
     @classmethod
     def snapshot(cls, name: str) -> Any:
@@ -52,3 +49,9 @@ class Directory(Resource):
     @classmethod
     def restore(cls, name: str, before: Any) -> None:
         ownership.put_back(Path(name), before)
+
+
+def _make(path: Path, mode: ownership.Mode, owner: str | None, group: str | None) -> None:
+    mode, owner, group = ownership.resolve(path, mode, owner, group, folder=True)
+    path.mkdir(mode, exist_ok=True)
+    ownership.give(path, mode, owner, group)

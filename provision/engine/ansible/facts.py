@@ -10,6 +10,7 @@ from provision.api import Node
 READINGS: dict[str, Sequence[str]] = {
     "ansible-nodename": ("uname", "-n"),
     "ansible-release": ("grep", "-sh", "", "/etc/os-release", "/etc/debian_version"),
+    "ansible-python": ("python3", "--version"),
     "ansible-route": ("ip", "-4", "route", "get", "8.8.8.8"),  # a look-up: nothing is sent
 }
 # Only for a role that names it, since it may wait for DNS.
@@ -53,6 +54,6 @@ FACTS: dict[str, Callable[[Node], object]] = {
     "memtotal_mb": lambda node: node.facts.memory_bytes >> 20,
     "processor_vcpus": lambda node: len(node.facts.cpus),
     "processor_count": lambda node: len({cpu.socket for cpu in node.facts.cpus}),
-    "python_version": lambda node: node.facts.python,
+    "python_version": lambda node: node.reading("ansible-python").strip().removeprefix("Python "),
 }
 ROUTE_KEYS = ("address", "interface", "gateway")

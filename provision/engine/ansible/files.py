@@ -66,7 +66,7 @@ def file(call: Call) -> Iterator[Resource]:
             )
         yield Absence(path, folders=not controls_access(path))
     elif state == "directory":
-        yield Directory(path, *call.ownership, parents_alike=True)
+        yield Directory(path, *call.ownership, parents=call.ownership)
     elif state == "link":
         if not call.get("src"):
             raise ValueError("a link needs src")
@@ -164,7 +164,7 @@ def _folder_for(call: Call) -> Iterator[Resource]:
 def _folder(call: Call, path: str, *, only_new: bool = False) -> Directory:
     _, owner, group = call.ownership
     mode = call.get("directory_mode")
-    return Directory(path, mode, owner, group, parents_alike=True, only_new=only_new)
+    return Directory(path, mode, owner, group, parents=(mode, owner, group), only_new=only_new)
 
 
 def _mode(call: Call, source: Path | None) -> Any:

@@ -85,12 +85,18 @@ def render_file(source: str, variables: Mapping[str, object]) -> str:
     scope: Any = ChainMap(variables, template.globals)  # type: ignore[arg-type]
     pieces: Any = template.root_render_func(template.new_context(scope, shared=True))
     try:
-        text = "".join(str(plain(piece)) for piece in pieces if piece is not None)
+        text = "".join(map(_printed, pieces))
     except jinja2.TemplateError as error:
         pieces.throw(error)  # so that the traceback has the template's line
     # Jinja drops the last line end, and Ansible puts it back.
     missing = (len(source) - len(source.rstrip("\n"))) - (len(text) - len(text.rstrip("\n")))
     return text + "\n" * missing
+
+
+def _printed(piece: object) -> str:
+    if isinstance(piece, str | int):
+        return str(piece)
+    return "" if piece is None else str(plain(piece))
 
 
 def _comment(text: object, style: str = "plain", decoration: str | None = None) -> str:
