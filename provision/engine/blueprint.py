@@ -17,6 +17,7 @@ from provision.api import (
     Note,
     Reboot,
     Resource,
+    Service,
     Space,
     Stage,
 )
@@ -168,6 +169,8 @@ def _claim(blueprint: Blueprint, step: Step) -> None:
         blueprint.steps.append(step)
     elif isinstance(step.resource, Handler):
         _share_handler(blueprint, rival, step)
+    elif step.resource == Service(step.resource.name):
+        pass  # it asks only that the service runs, which the other role sees to
     elif not (step.resource.shared and rival.resource == step.resource):
         raise ProvisionError(f"{step.resource.key} is already claimed by the role {rival.role}")
 

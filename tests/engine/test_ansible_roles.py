@@ -247,3 +247,10 @@ def test_the_manual_lists_exactly_what_is_supported():
     }
     assert listed == {name: set(module.options) for name, module in MODULES.items()}
     assert [name for name in (*KEYWORDS, *FACTS, *FILTERS, *TESTS) if f"`{name}`" not in page] == []
+
+
+def test_it_may_ask_for_a_package_or_a_service_that_one_of_ours_does(tmp_path):
+    tasks = "- apt: name=gpg\n- service: name=systemd-journald state=started enabled=yes"
+    claims = blueprint_of(job_of(tmp_path, {"tasks": tasks}, only=())).claims
+    assert "packages:gpg" in claims
+    assert claims["service:systemd-journald"].resource.restart_on

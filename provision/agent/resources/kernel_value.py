@@ -14,6 +14,7 @@ class KernelValue(Resource):
     value: str
 
     kind = "kernel-value"
+    shared = True
 
     def expected(self) -> State:
         return {"value": self.value}

@@ -86,7 +86,8 @@ class Merged:
         slot = f"{origin} {replace(new, name='', names=())}"
         old = self._slots.get(slot)
         names = tuple(dict.fromkeys((*getattr(old, "names", ()), *new.names)))
-        return self._put(slot, replace(new, name=" ".join(names), names=names), origin)
+        title = " ".join((*names, new.name))
+        return self._put(slot, replace(new, name=title, names=names), origin)
 
     def _adjust(self, new: Line | Attributes, origin: Origin) -> list[str]:
         path = new.name

@@ -30,14 +30,15 @@ class Module:
 def _packages(call: Call) -> Iterator[Resource]:
     """apt's lists are brought up to date before any install, which is what update_cache asks."""
     names, state = tuple(call.get("name", ())), call.get("state")
+    role = call.variables.folder.name
     if not call.given.keys() & {"name", "update_cache", "cache_valid_time"}:
         raise ValueError("it needs a name")
     if state == "absent" and (needed := [name for name in names if name in _LIFELINES]):
         raise ValueError(f"without {needed[0]} the node couldn't be managed any more")
     if names and state == "absent":
-        yield AbsentPackages(" ".join(names), names)
+        yield AbsentPackages(f"of {role}", names)
     elif names:
-        yield Packages(" ".join(names), names, state == "latest", call.get("install_recommends"))
+        yield Packages(f"of {role}", names, state == "latest", call.get("install_recommends"))
 
 
 def _service(call: Call) -> Iterator[Resource]:
