@@ -30,9 +30,7 @@ class FleetTerminal(Terminal):
     def __exit__(self, *details: object) -> None:
         self._stop_live()
         self._show(self._digest())
-        errors = ((host, report.error) for host, report in self._finished() if report.error)
-        for hosts, error in self._roster.alike(errors):
-            self._complain(f"{self._roster.label(hosts)}: {error}")
+        self._list_errors()
         super().__exit__(*details)
 
     def confirm(self, question: str) -> bool:
@@ -40,8 +38,7 @@ class FleetTerminal(Terminal):
         if not (self._activities or self._plans_shown):
             self._plans_shown = True
             self._show(fleet_view.plans(self._roster, self._planned()))
-            if failed := [host for host, report in self._finished() if report.error]:
-                self._complain(f"{self._roster.label(failed)}: left out, after an error")
+            self._list_errors()
         return super().confirm(question)
 
     def step(self, host: str, text: str) -> None:
@@ -73,6 +70,11 @@ class FleetTerminal(Terminal):
             self._errors_shown.add(kind)
             if self._activities:
                 self._complain(f"{report.host}: {report.error}")
+
+    def _list_errors(self) -> None:
+        errors = ((host, report.error) for host, report in self._finished() if report.error)
+        for hosts, error in self._roster.alike(errors):
+            self._complain(f"{self._roster.label(hosts)}: {error}")
 
     def _planned(self) -> dict[str, Plan]:
         return {host: self._plans[host] for host in self._hosts if host in self._plans}

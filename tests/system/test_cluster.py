@@ -1,4 +1,4 @@
-"""Two hardened members and an outsider, on a second interface. The tests go in order."""
+"""A hardened member and its peer, on a second interface. The tests go in order."""
 
 import pytest
 
@@ -13,7 +13,7 @@ from tests.support.fabric import (
 )
 from tests.support.nodes import lab, results, wait_until
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.heavy]
 
 CLUSTER = ("--role", "cluster")
 FIREWALL = ("--role", "hardening", "--allow", "close-ports")

@@ -102,7 +102,9 @@ def test_the_guard_takes_back_an_address_that_no_login_confirms(node):
     manage(node, "ifupdown")
     node.run("apply", *CLUSTER).expect(0)
     before = link(node), node.sh("cat /etc/systemd/system/provision-fabric.service")
-    node.put("/etc/ssh/sshrc", "! ip address | grep -q 10.99.0.7 || kill $PPID\n")
+    node.put("/root/gate", "#!/bin/sh\n! /bin/ip address | /bin/grep -q 10.99.0.7\n", "755")
+    node.sh("echo 'account required pam_exec.so /root/gate' >> /etc/pam.d/sshd")
+    node.forgive_failed_logins()
     ran = node.run("apply", *CLUSTER, cluster_address="10.99.0.7/24", cluster_mtu=4000)
     assert "The access changes were undone" in ran.expect(1).err
     assert (link(node), node.sh("cat /etc/systemd/system/provision-fabric.service")) == before

@@ -8,7 +8,7 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from tests.support.fabric import run_on
+from tests.support.fabric import fit_card, run_on, write_inventory
 from tests.support.nodes import finish, lab, provision
 
 pytestmark = pytest.mark.system
@@ -36,6 +36,16 @@ def test_hosts_run_in_parallel_and_an_unreachable_one_stops_no_other(tmp_path):
         assert "dead: can't reach 127.0.0.1" in ran.expect(1).err
         assert "node1: ok; changes: 1" in ran.out
         assert "node2: ok; changes: 1" in ran.out
+
+
+def test_members_that_take_turns_are_proven_together(tmp_path):
+    with lab(tmp_path, 2) as nodes:
+        for node in nodes:
+            fit_card(node)
+        write_inventory(nodes, nodes, cluster_mtu=9000)
+        ran = run_on(nodes, "apply", "rack", "--yes", "--role", "cluster", "--forks", 1).expect(0)
+        assert ran.out.count("checks: 5 passed, 1 not applicable") == 2
+        assert nodes[0].sh("ping -c1 -Mdo -s8972 node2")
 
 
 @pytest.fixture(scope="module")
