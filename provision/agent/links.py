@@ -113,27 +113,6 @@ def install(files: dict[str, str]) -> None:
         run("systemctl", "start", "--no-block", UNIT)
 
 
-def refuse_unapplied_netplan() -> None:
-    """Generating would bring them in with ours, and the guard couldn't take them back."""
-    before = _generated()
-    run("netplan", "generate")
-    after = _generated()
-    if after != before:
-        for path in after.keys() - before.keys():
-            path.unlink()
-        for path, (text, mode, owner) in before.items():
-            disk.write(path, text, mode, owner)
-        raise StepError('/etc/netplan has edits that aren\'t in effect. Run "netplan try" first.')
-
-
-def _generated() -> dict[Path, tuple[str, int, tuple[int, int]]]:
-    paths = {Path(path): Path(path).stat() for path in glob.glob(f"{_GENERATED}*.net*")}  # noqa: PTH207
-    return {
-        path: (disk.read(path) or "", status.st_mode & 0o777, (status.st_uid, status.st_gid))
-        for path, status in paths.items()
-    }
-
-
 def _network_file(link: Link) -> str | None:
     if not systemd.is_active("systemd-networkd"):
         return None

@@ -1,6 +1,7 @@
 """Doing the same work on many hosts, each at its own pace."""
 
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
@@ -77,12 +78,14 @@ class Fleet:
                 event.wait()
         except KeyboardInterrupt:
             self._interrupted.set()
+        deadline = time.monotonic() + _WIND_DOWN_SECONDS
         for session in sessions:
+            # Following a burn-in ends by itself, and says how far the burn-in is.
+            patience = deadline - time.monotonic() if session.report.burn_in else 0
             if session not in done:
-                self.stop(session, ProvisionError(_INTERRUPTED_IN_LINE))
-            # Following a burn-in ends by itself, and says that the burn-in goes on.
-            elif not done[session].wait(_WIND_DOWN_SECONDS if session.report.burn_in else 0):
-                self.stop(session, ProvisionError(_INTERRUPTED))
+                self._give_up(session, ProvisionError(_INTERRUPTED_IN_LINE))
+            elif not done[session].wait(max(0, patience)):
+                self._give_up(session, ProvisionError(_INTERRUPTED))
 
     def rest(self, session: Session, seconds: float) -> bool:
         """Wait, within `each`, without keeping another host waiting. False after Ctrl-C."""
@@ -100,6 +103,14 @@ class Fleet:
             session.close()
             self.observer.finished(session.report)
 
+    def _give_up(self, session: Session, error: ProvisionError) -> None:
+        """A burn-in goes on after Ctrl-C, so its host hasn't failed."""
+        if self.interrupted and session.report.burn_in:
+            session.conclude(Outcome.NOT_PROVEN)
+            self.observer.finished(session.report)
+        else:
+            self.stop(session, error)
+
     def _run(
         self, work: Callable[[Session], None], session: Session, done: threading.Event
     ) -> None:
@@ -107,7 +118,7 @@ class Fleet:
             work(session)
             self.observer.finished(session.report)
         except ProvisionError as error:
-            self.stop(session, error)
+            self._give_up(session, error)
         except Exception as error:
             for line in traceback.format_exc().splitlines():
                 self.observer.output(session.name, line)

@@ -20,11 +20,7 @@ _LONGEST_PAUSE_SECONDS = 60
 def follow_burn_ins(fleet: Fleet) -> None:
     """Those that this run has started, to their verdicts."""
     started = [s for s in fleet.going if (s.report.burn_in or "").startswith("started")]
-    if fleet.interrupted:
-        for session in started:
-            session.conclude(Outcome.NOT_PROVEN)
-    else:
-        fleet.each(lambda session: _follow(fleet, session), started)
+    fleet.each(lambda session: _follow(fleet, session), started)
 
 
 def _follow(fleet: Fleet, session: Session) -> None:

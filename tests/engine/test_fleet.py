@@ -1,5 +1,7 @@
 """Turns, batches and grouped output. No host here is connected to, but for one closed port."""
 
+import os
+import signal
 import socket
 import threading
 
@@ -59,6 +61,23 @@ def test_forks_bound_the_hosts_at_work_and_a_resting_one_gives_way(fleet_of):
     fleet.each(work)
     assert len(fleet.going) == 6
     assert max(counts) == 2
+
+
+def test_ctrl_c_fails_no_host_whose_burn_in_goes_on(fleet_of):
+    fleet = fleet_of(3, forks=1)
+    for report in fleet.reports[:2]:
+        report.burn_in = "started"
+
+    def work(session):
+        os.kill(os.getpid(), signal.SIGINT)
+        session.interrupted.wait(60)
+        raise ProvisionError("the connection was lost")
+
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    fleet.each(work)
+    signal.signal(signal.SIGINT, usual)
+    assert [report.outcome for report in fleet.reports] == [3, 3, 1]
+    assert "before its turn" in fleet.reports[2].error
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """A second network card for lab nodes, and an inventory that makes a cluster of them."""
 
+import contextlib
 import subprocess
+from pathlib import Path
 
 import yaml
 
@@ -26,7 +28,7 @@ def on_switch(node, *argv):
 def fit_card(node):
     """fab0, down and bare, on a second switch that takes jumbo frames. A reboot unplugs it."""
     inode = node.sh("stat -Lc %i /proc/1/ns/net")
-    listing = subprocess.run(["lsns", "-no", "PID", inode], capture_output=True, text=True)
+    pid = next(p.name for p in Path("/proc").glob("[0-9]*") if _namespace(p) == f"net:[{inode}]")
     on_switch(
         node,
         "sh",
@@ -34,8 +36,16 @@ def fit_card(node):
         "test -e /sys/class/net/fabric || ip link add fabric up type bridge; "
         f"ip link delete {port_of(node)} 2>/dev/null || true; "
         f"ip link add {port_of(node)} mtu 9000 master fabric up "
-        f"type veth peer fab0 mtu 1500 netns {listing.stdout.split()[0]}",
+        f"type veth peer fab0 mtu 1500 netns {pid}",
     )
+
+
+def _namespace(process):
+    """Only of an init, which outlasts this look."""
+    with contextlib.suppress(OSError):
+        if (process / "comm").read_text() == "systemd\n":
+            return str((process / "ns/net").readlink())
+    return None
 
 
 def port_of(node):

@@ -8,6 +8,8 @@ import sysconfig
 import pytest
 import yaml
 
+from provision.lab import identity
+from provision.lab.record import Lab
 from tests.support.fabric import (
     fabric_address,
     fit_card,
@@ -21,33 +23,34 @@ from tests.support.nodes import lab, provision, wait_until
 
 pytestmark = [pytest.mark.system, pytest.mark.heavy]
 
-APPLY = ("--yes", "--skip", "burnin")
+APPLY = ("--yes", "--role", "hardening", "--role", "pytorch", "--role", "cluster")
 SYSTEMS = {(3, 11): "debian-12", (3, 13): "debian-13"}
 ENVIRONMENT = "/opt/provision/envs/pytorch"
 BORROWED = "torch numpy filelock fsspec jinja2 markupsafe mpmath networkx sympy typing_extensions"
 PORT = 29500
 
 
-def lend_torch(node, archive):
-    """These tests' own CPU build, which spares each node 3 GB. The role completes it."""
-    node.install("python3-venv")
-    node.sh(f"python3 -m venv --without-pip {ENVIRONMENT}")
-    node.sh(f"tar -xC {ENVIRONMENT}/lib/python3*/site-packages", archive.read_bytes())
+def lend_torch(nodes):
+    """These tests' own CPU build, copied once and shared by hard links. The role completes it."""
+    files = (file for name in BORROWED.split() for file in importlib.metadata.files(name))
+    tops = {file.parts[0] for file in files} - {"..", "__pycache__"}
+    first, *others = (identity.directory(Lab.at(node.lab), node.name) / "lent" for node in nodes)
+    first.mkdir()
+    subprocess.run(["cp", "-rL", *tops, first], cwd=sysconfig.get_path("purelib"), check=True)
+    for other in others:
+        subprocess.run(["cp", "-al", first, other], check=True)
+    for node in nodes:
+        node.sh(f"python3 -m venv --without-pip {ENVIRONMENT}")
+        node.sh(f"mv /lent/* {ENVIRONMENT}/lib/python3*/site-packages")
 
 
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("rack")
     system = SYSTEMS.get(sys.version_info[:2]) or pytest.skip("no lab system has this Python")
-    files = (file for name in BORROWED.split() for file in importlib.metadata.files(name))
-    tops = {file.parts[0] for file in files} - {"..", "__pycache__"}
-    archive, unused = folder / "torch.tar", ("--exclude=torch/include", "--exclude=torch/test")
-    subprocess.run(["tar", "-cf", archive, *unused, "-C", sysconfig.get_path("purelib"), *tops])
-    with lab(folder, 3, os_name=system) as nodes:
+    with lab(tmp_path_factory.mktemp("rack"), 3, os_name=system) as nodes:
         for node in nodes:
             fit_card(node)
-            lend_torch(node, archive)
-        archive.unlink()
+        lend_torch(nodes)
         version = importlib.metadata.version("torch").partition("+")[0]
         settings = {"cluster_mtu": 9000, "pytorch_cpu": True, "pytorch_version": version}
         write_inventory(nodes, nodes[:2], **settings)
@@ -128,7 +131,7 @@ def test_the_slow_node_and_then_the_broken_one_is_named(nodes):
     # Its sums come out wrong, as a bad card's would.
     spoiler = "_real = all_reduce\ndef all_reduce(t, *a): _real(t, *a); t[-1] += len(t) > 9"
     module = f"{ENVIRONMENT}/lib/python3*/site-packages/torch/distributed/__init__.py"
-    nodes[2].sh(f"cp {module} /root/kept; cat >> $(ls {module})", spoiler.encode())
+    nodes[2].sh(f"m=$(ls {module}); mv $m /root/kept; cat /root/kept - > $m", spoiler.encode())
     broken = bench(nodes, 1)
     nodes[2].sh(f"cp /root/kept {module}")
     assert "wrong values" in broken["node3"]["error"]

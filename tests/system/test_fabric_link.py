@@ -68,13 +68,6 @@ def test_address_and_mtu_change_outlast_a_reboot_and_are_withdrawn(node, manager
     assert node.sh("find /etc -name '*provision-fabric*'") == ""
 
 
-def test_somebody_s_unapplied_netplan_edit_is_not_brought_in(node):
-    manage(node, "netplan")
-    node.put("/etc/netplan/60-draft.yaml", "network: {ethernets: {eth0: {dhcp4: true}}}", "600")
-    assert "edits that aren't in effect" in node.run("apply", *CLUSTER).expect(1).err
-    assert "eth0" not in node.sh("ls /run/systemd/network")
-
-
 def test_the_way_in_outlasts_an_edit_that_networkd_had_not_read(node):
     manage(node, "networkd")
     node.put("/etc/systemd/network/10-draft.network", "[Match]\nName=eth0\n")
@@ -91,7 +84,8 @@ def test_the_way_in_is_never_given_up(node):
     assert f"it has the address {node.address}/24 already" in second.expect(1).err
 
     # The lab's switch drops larger packets, but a login agrees on smaller ones.
-    node.run("apply", *CLUSTER, cluster_interface="eth0", cluster_address=f"{node.address}/24")
+    own = {"cluster_interface": "eth0", "cluster_address": f"{node.address}/24"}
+    node.run("apply", *CLUSTER, **own).expect(0)
     write_inventory([node], [], [node])
     node.run("apply", *CLUSTER).expect(0)
     assert "mtu 1500" in node.sh("ip link show eth0")

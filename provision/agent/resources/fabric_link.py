@@ -51,10 +51,7 @@ class FabricLink(Resource):
         if link is None:
             raise StepError("the node has no such interface")
         self._refuse_a_second_address(link)
-        files = self._files(link)
-        if links.NETPLAN in files:
-            links.refuse_unapplied_netplan()
-        _replace_ours(link, files, keep={self.address})
+        _replace_ours(link, self._files(link), keep={self.address})
         _set(self.name, self.mtu, self.address)
         # networkd may be configuring it afresh.
         deadline = time.monotonic() + _SETTLING_SECONDS
