@@ -7,7 +7,6 @@ from provision.engine import burn_in
 from provision.engine.fleet import Fleet
 from provision.engine.session import Session
 from provision.errors import Outcome, ProvisionError
-from provision.sizing.duration import show_duration
 from provision.ssh.agent_link import LinkLost
 from provision.ssh.handshake import Unreachable
 
@@ -41,11 +40,9 @@ def _follow(fleet: Fleet, session: Session) -> None:
             if now is None or not now.running:
                 return burn_in.status(session)
             last_heard = time.monotonic()
-            progress = (
-                f"{show_duration(now.elapsed)} of {show_duration(now.seconds)}, {now.readings}"
-            )
+            progress = burn_in.progress(now)
             pause = min(_LONGEST_PAUSE_SECONDS, max(2, (now.seconds - now.elapsed) / 4))
-        session.observer.output(session.name, progress.removesuffix(", "))
+        session.observer.output(session.name, progress)
         if not fleet.rest(session, pause):
-            session.report.burn_in = f"running: {progress.removesuffix(', ')}"
+            session.report.burn_in = f"running: {progress}"
             return session.conclude(Outcome.NOT_PROVEN)

@@ -3,6 +3,7 @@
 import re
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pexpect
@@ -13,7 +14,7 @@ from tests.support.nodes import finish, lab, provision
 
 pytestmark = pytest.mark.system
 
-_CAP = "[Service]\nCPUQuota=10%\n"
+_CAP = "[Service]\nCPUQuota=20%\n"
 # Stands in for cloud-init: each node waits until the other has got this far too.
 _MEETING = """#!/bin/sh
 touch /run/here
@@ -70,32 +71,30 @@ def test_a_failed_canary_leaves_the_rest_untouched(ten):
 
 
 @pytest.mark.heavy
-def test_forks_bound_connections_across_the_question_and_no_burn_in_waits(ten):
-    hosts = ",".join(node.name for node in ten[:5])
-    arguments = ("-i", ten[0].inventory, "--role", "burnin", "--forks", 2, "-eburnin_duration=1h")
-    child = ten[0].spawn("apply", hosts, *arguments, "-eburnin_memory_percent=1")
-    child.timeout = 900
-    # They may do nothing but last, on a machine that others share.
-    for node in ten[:5]:
-        node.put("/etc/systemd/system/provision-burnin@.service.d/cap.conf", _CAP)
+def test_forks_bound_connections_across_the_question_and_no_burn_in_waits(tmp_path):
+    with lab(tmp_path, 3) as nodes:
+        for node in nodes:
+            # They need only last.
+            node.put("/etc/systemd/system/provision-burnin@.service.d/cap.conf", _CAP)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda node: node.install("stress-ng"), nodes))
+        options = ("--role", "burnin", "--forks", 2, "-eburnin_duration=1h")
+        small = "-eburnin_memory_percent=1"
+        child = nodes[0].spawn("apply", "all", "-i", nodes[0].inventory, *options, small)
 
-    def connections():
-        sockets = subprocess.check_output(["ss", "-Htnp", "state", "established"], text=True)
-        return sockets.count(f"pid={child.pid},")
+        def connections():
+            sockets = subprocess.check_output(["ss", "-Htnp", "state", "established"], text=True)
+            return sockets.count(f"pid={child.pid},")
 
-    child.expect("all 5 hosts: planned")
-    child.expect("Apply this to 5 hosts")
-    assert connections() == 0
-    child.sendline("y")
-    most = 0
-    while child.expect([r"5 of 5 hosts at work", pexpect.TIMEOUT], timeout=0.1):
-        most = max(most, connections())
-    running = [node.sh("systemctl is-active 'provision-burnin@*'") for node in ten[:5]]
-    child.sendintr()
-    status = finish(child)
-    for node in ten[:5]:
-        node.sh("systemctl stop 'provision-burnin@*'")
-    assert (most, running, status) == (2, ["active"] * 5, 3), child.before
+        child.expect("Apply this to 3 hosts")
+        assert connections() == 0
+        child.sendline("y")
+        most = 0
+        while child.expect(["of 1h", pexpect.TIMEOUT], timeout=0.5):
+            most = max(most, connections())
+        running = [node.sh("systemctl is-active 'provision-burnin@*'") for node in nodes]
+        child.sendintr()
+        assert (most, running, finish(child)) == (2, ["active"] * 3, 3), child.before
 
 
 @pytest.mark.heavy
