@@ -1,3 +1,4 @@
+import ipaddress
 import json
 import re
 from collections import defaultdict
@@ -89,7 +90,7 @@ def test_firewall_trusts_the_peers_alone(host: Host, node: Node, cluster: Cluste
     trusted = re.findall(r'iifname "(\S+)" ip6? saddr \{? ?(.*?) ?\}? ct .* "cluster ', table)
     sources = [source for _, listed in trusted for source in listed.split(", ")]
     wanted = by_family(peer.address for peer in cluster.peers)
-    assert by_family(sources) == wanted, f"it trusts {', '.join(sources) or 'nobody'}"
+    assert by_family(networks_in(sources)) == wanted, f"it trusts {', '.join(sources) or 'nobody'}"
     assert all(interface == cluster.own.interface for interface, _ in trusted), (
         "on another interface"
     )
@@ -120,6 +121,19 @@ def test_peers_answer_with_full_size_packets(
     assert not faults, "; ".join(faults + unproven)
     if unproven:
         not_proven("; ".join(unproven))
+
+
+def networks_in(elements: list[str]) -> list[str]:
+    """nftables lists neighbouring addresses as one range."""
+    networks: list[str] = []
+    for element in elements:
+        first, _, last = element.partition("-")
+        if last:
+            span = ipaddress.ip_address(first), ipaddress.ip_address(last)
+            networks += map(str, ipaddress.summarize_address_range(*span))
+        else:
+            networks.append(element)
+    return networks
 
 
 def _leave_for_last(cluster: Cluster, amiss: bool) -> None:

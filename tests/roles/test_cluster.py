@@ -136,6 +136,14 @@ def test_rdma_ports_are_judged_by_state_and_rate(settings, said):
     assert [fault[: len(start)] for fault, start in zip(faults, said, strict=True)] == said
 
 
+def test_a_range_in_the_firewall_s_listing_is_its_addresses():
+    listed = ["10.99.0.1-10.99.0.3", "10.99.0.8/31", "fd00::1-fd00::2"]
+    assert roles.import_from_role("cluster", "checks").networks_in(listed) == [
+        *("10.99.0.1/32", "10.99.0.2/31", "10.99.0.8/31"),
+        *("fd00::1/128", "fd00::2/128"),
+    ]
+
+
 def test_a_block_with_a_lost_marker_is_not_guessed_at(tmp_path):
     (tmp_path / "hosts").write_text("# BEGIN provision\n10.0.0.1 a\n10.0.0.9 theirs\n")
     with pytest.raises(StepError, match="once each"):
