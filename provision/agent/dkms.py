@@ -9,6 +9,8 @@ from provision.agent import apt, disk
 from provision.agent.process import StepError
 
 TREE = Path("/var/lib/dkms")
+# DKMS deletes its own when the package is taken out.
+KEPT_LOG = Path("/var/log/provision-dkms.log")
 _NO_BUILDS = Path("/etc/dkms/no-autoinstall")
 # The logs also hold each compiler command, with its -Werror options.
 _ERROR = re.compile(r"(?m)^(?! ).{0,300}\b(error|ERROR): .*$")
@@ -19,7 +21,9 @@ def failure(since: float) -> str | None:
     """What the compiler said, if a build has failed since then."""
     for log in TREE.glob("nvidia*/*/build/make.log"):
         if log.stat().st_mtime >= since:
-            return explain(disk.read_printable(log), str(log.parent)) + f"\nThe log is {log}."
+            said = disk.read_printable(log)
+            disk.write(KEPT_LOG, said)
+            return explain(said, str(log.parent)) + f"\nThe log is {KEPT_LOG}."
     return None
 
 

@@ -17,6 +17,12 @@ def is_module(name: str) -> bool:
     return bool(_SIGNED.fullmatch(name) or re.fullmatch(r"nvidia-(.*-)?(?<!no-)dkms(-.*)?", name))
 
 
+def loadable(packages: Mapping[str, str]) -> list[str]:
+    """Objects and signatures are a module's parts, which apt leaves behind when it goes."""
+    parts = ("linux-objects-", "linux-signatures-")
+    return [name for name in packages if is_module(name) and not name.startswith(parts)]
+
+
 def versions(packages: Mapping[str, str]) -> dict[str, str]:
     """The driver version of each package that must have the same one as the others."""
     return {

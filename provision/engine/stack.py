@@ -16,7 +16,7 @@ from provision.sizing.table import table
 def describe_stack(
     typed_os: str, cards: str, overrides: Sequence[str], *, secure_boot: bool, nvswitch: bool
 ) -> dict[str, Any]:
-    systems, os = table().systems, re.sub(r"^([a-z]+)[ _-]*", r"\1-", typed_os.strip().lower())
+    systems, os = table().systems, _system(typed_os)
     if os not in systems:
         raise BadInput(
             f'"{typed_os}" is not supported.{did_you_mean(os, systems)} All: {", ".join(systems)}.'
@@ -35,3 +35,13 @@ def describe_stack(
         "reasons": stack.reasons,
         "notes": stack.notes,
     }
+
+
+def _system(typed: str) -> str:
+    """Also from "24.04", "Debian 12.5" or "Ubuntu 24.04.3 LTS"."""
+    typed = typed.strip().lower()
+    for system in table().systems:
+        name, version = map(re.escape, system.split("-"))
+        if re.fullmatch(rf"({name}[ _-]*)?{version}(\.\d+)?( lts)?", typed):
+            return system
+    return typed

@@ -23,7 +23,7 @@ class DriverPlan:
 def plan_driver(facts: Facts, rig: Rig, driver: DriverChoice, *, upgrade: bool) -> DriverPlan:
     present = nvidia_packages.of_driver(facts.packages)
     if driver.source is None:
-        return _for_kept(facts, present, upgrade)
+        return _for_kept(facts, present, driver.branch, upgrade)
     route = next(
         route
         for route in table().packages
@@ -60,14 +60,18 @@ def _harmless(facts: Facts, present: list[str], driver: DriverChoice) -> bool:
     return no_module and branches <= {driver.branch} and suffixes <= {ours}
 
 
-def _for_kept(facts: Facts, present: list[str], upgrade: bool) -> DriverPlan:
-    modules = list(filter(nvidia_packages.is_module, present))
+def _for_kept(facts: Facts, present: list[str], branch: int, upgrade: bool) -> DriverPlan:
+    modules = nvidia_packages.loadable(facts.packages)
     built_here = any("dkms" in name for name in modules)
     packages: list[str] = []
     if upgrade and modules:
+        versions = nvidia_packages.versions(facts.packages)
+        leftovers = {name for name, version in versions.items() if numbers(version)[0] != branch}
         # Not those of one kernel, which apt may have to remove.
         moving = [
-            name for name in (*modules, *present) if not nvidia_packages.OF_ONE_KERNEL.match(name)
+            name
+            for name in (*modules, *present)
+            if not (name in leftovers or nvidia_packages.OF_ONE_KERNEL.match(name))
         ]
         packages += [*dict.fromkeys(moving), *_kernel(facts, headers=built_here)]
     elif built_here:

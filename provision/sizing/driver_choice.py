@@ -64,6 +64,8 @@ def why_none(rig: Rig, pins: Pins) -> str:
             f"no kernel module runs {rig.architectures} cards together: Blackwell needs the open "
             "kernel module, and cards before Turing the proprietary one. Put them in two nodes"
         )
+    if not fitting and len({driver.module for driver in offered}) > 1:
+        return f"it can't run {rig.architectures} cards"
     return obstacle(rig, (fitting or offered)[-1]) or "no driver fits"
 
 

@@ -33,7 +33,7 @@ def _signed_only(facts: Facts) -> bool:
 def _driver(facts: Facts) -> DriverChoice | None:
     """One that works, or that a reboot or a build would make work. The rest are leftovers."""
     loaded = facts.driver
-    modules = list(filter(nvidia_packages.is_module, facts.packages))
+    modules = nvidia_packages.loadable(facts.packages)
     versions = set(nvidia_packages.versions(facts.packages).values())
     built_here = any("dkms" in name for name in modules)
     if modules and len(versions) == 1 and not (loaded.runfile and loaded.version not in versions):

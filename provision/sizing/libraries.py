@@ -42,7 +42,9 @@ def release_obstacle(rig: Rig, branch: int, builds: Builds) -> str | None:
 
 
 def cuda_obstacle(rig: Rig, branch: int, cuda: str) -> str | None:
-    needs = table().cuda_majors[major(cuda)]
+    needs = table().cuda_majors.get(major(cuda))
+    if needs is None:
+        return None
     if not within(needs.sm, *rig.sms):
         return f"CUDA {major(cuda)} has no code for {rig.architectures} cards"
     if branch < needs.driver:

@@ -130,8 +130,7 @@ class _Choice:
             v for v in libraries.toolkits(rig, self._driver) if libraries.toolkit_matches(pin, v)
         ]
         if pin and not usable:
-            known = major(pin) in table().cuda_majors
-            obstacle = libraries.cuda_obstacle(rig, branch, pin) if known else None
+            obstacle = libraries.cuda_obstacle(rig, branch, pin)
             raise _Unmet(obstacle or f"{rig.os} has no such toolkit for {rig.architectures} cards")
         if not usable:
             self._reasons["cuda"] = f"{rig.os} has no toolkit for {rig.architectures} cards"

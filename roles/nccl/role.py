@@ -28,6 +28,7 @@ from provision.api import (
 )
 from provision.api.cluster import nccl_variables
 from provision.payloads import pci_acs
+from provision.sizing.libraries import cuda_obstacle
 
 from .peers import derive
 
@@ -123,7 +124,9 @@ def _library(node: Node, stack: Stack) -> Iterator[Item]:
             yield node.template("nccl/preferences.j2", path, cuda=stack.cuda)
         if "libnccl2" not in node.facts.packages:
             yield Space(1)
-        yield Packages("NCCL", ["libnccl2", "libnccl-dev"], newest=node.upgrade)
+        built_with = node.facts.packages.get("libnccl2", "").partition("+cuda")[2]
+        stranded = bool(built_with and cuda_obstacle(node.rig, stack.driver.branch, built_with))
+        yield Packages("NCCL", ["libnccl2", "libnccl-dev"], newest=node.upgrade or stranded)
 
 
 def _limits(node: Node) -> Iterator[Item]:

@@ -3,7 +3,11 @@
 from provision.api import Node
 from provision.hardware.kernel_log import Kind, parse_kernel_log
 
-READINGS = {"nvidia_log": ["sh", "-c", "dmesg | grep -E 'NVRM|nouveau' | tail -n 200"]}
+BLACKLIST = "/etc/modprobe.d/provision-nouveau.conf"
+READINGS = {
+    "nvidia_log": ["sh", "-c", "dmesg | grep -E 'NVRM|nouveau' | tail -n 200"],
+    "nvidia_blacklist": ["cat", BLACKLIST],
+}
 # Neither a reboot nor another install helps with these.
 _IN_THE_MACHINE = {
     Kind.BAR_INVALID: (

@@ -45,7 +45,8 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
     yield from map(Note, stack.notes)
     yield probe
     yield from driver.before(node, stack, settings)
-    if kept and not diagnosis.nouveau_loaded(node):
+    # Our blacklist may be all that keeps nouveau from somebody else's driver.
+    if kept and not (diagnosis.nouveau_loaded(node) or node.reading("nvidia_blacklist")):
         yield packages
     else:
         yield from _without_nouveau(node, packages)
@@ -68,7 +69,7 @@ def has_fabric(node: Node) -> bool:
 
 
 def _without_nouveau(node: Node, packages: Resource) -> Iterator[Item]:
-    blacklist = node.template("nvidia/nouveau.conf.j2", "/etc/modprobe.d/provision-nouveau.conf")
+    blacklist = node.template("nvidia/nouveau.conf.j2", diagnosis.BLACKLIST)
     yield from (blacklist, packages)
     if diagnosis.nouveau_loaded(node):
         argv = ["update-initramfs", "-u", "-k", "all"]

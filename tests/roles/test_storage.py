@@ -1,5 +1,7 @@
 """Planning from model-written readings, and real wipefs and mkfs on image files."""
 
+import errno
+import io
 import json
 import os
 import shutil
@@ -132,4 +134,18 @@ def test_a_model_disk_that_lost_its_superblock_is_not_blank(image):
     assert resource.probe() == {"holds": "no signature"}
     file_system.FSTAB.write_text(f"UUID={uuid} /srv/models ext4 nofail 0 2\n")
     with pytest.raises(process.StepError, match="e2fsck"):
+        resource.probe()
+
+
+@pytest.mark.parametrize("bad_byte", [1024, 10**9 - 512])
+def test_a_disk_whose_signatures_cannot_be_read_is_not_blank(image, monkeypatch, bad_byte):
+    class Failing(io.FileIO):
+        def read(self, size):
+            if self.tell() <= bad_byte < self.tell() + size:
+                raise OSError(errno.EIO, os.strerror(errno.EIO))
+            return super().read(size)
+
+    resource = FileSystem(str(image))
+    monkeypatch.setattr(file_system.Path, "open", lambda path, mode: Failing(path))
+    with pytest.raises(process.StepError, match=r"Input/output error.*wasn't formatted"):
         resource.probe()

@@ -72,3 +72,20 @@ def test_an_upgrade_moves_somebody_s_newer_driver_within_its_own_packages():
 def test_nvidia_s_names_change_with_the_branch(os, branch, expected):
     node = node_of("provider", f"nvidia_driver={branch}", os=os, secure_boot=False)
     assert set(expected.split()) <= set(node.driver_plan.packages)
+
+
+def test_what_is_left_of_the_open_module_does_not_unseat_a_p40_s_working_driver():
+    packages = {
+        "linux-modules-nvidia-580-generic": "6.8.0-90",
+        "libnvidia-compute-580": "580.95.05-0ubuntu0.24.04.1",
+        "linux-objects-nvidia-535-open-6.8.0-31-generic": "6.8.0-31",
+    }
+    cards = tuple(Card(card.address, 0x1B38) for card in node_of("trader").facts.cards)
+    assert plan(with_driver(node_of("trader", cards=cards)), packages=packages).kept
+
+
+def test_an_upgrade_of_somebody_s_driver_leaves_out_an_older_branch_s_leftovers():
+    packages = {name.replace("570", "595"): "595.58.03-1" for name in DESKTOP}
+    node = dataclasses.replace(with_driver(node_of("trader"), "595.58.03"), upgrade=True)
+    driver = plan(node, packages={**packages, "libnvidia-common-535": "535.183.01-0ubuntu1"})
+    assert [name for name in driver.packages if "nvidia" in name] == list(packages)

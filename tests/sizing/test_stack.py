@@ -246,3 +246,12 @@ def test_no_stack_breaks_the_tables_and_advice_can_be_followed(os, cards, board,
     )
     assert summary(resolve_stack(installed, pins)) == summary(stack)
     assert summary(resolve_stack(installed, {})) == summary(stack)
+
+
+@pytest.mark.parametrize(
+    ("typed", "system"),
+    [("22.04", "ubuntu-22.04"), ("Ubuntu 24.04.3 LTS", "ubuntu-24.04"), ("13", "debian-13")],
+)
+def test_a_system_is_named_as_people_name_it(typed, system):
+    printed = CliRunner().invoke(app, ["stack", "--os", typed, "--gpus", "1x3090", "--json"]).stdout
+    assert json.loads(printed)["os"] == system

@@ -48,4 +48,5 @@ class Command(Resource):
         if self.expands:
             argv = [os.path.expanduser(os.path.expandvars(word)) for word in argv]  # noqa: PTH111
         inside = ["env", f"--chdir={self.folder}", "--"] if self.folder else []
-        run(*inside, *argv, stdin=self.stdin.encode(), timeout=self.timeout, name=argv[0])
+        name = self.name if argv[0] in ("env", "sh") else argv[0]
+        run(*inside, *argv, stdin=self.stdin.encode(), timeout=self.timeout, name=name)

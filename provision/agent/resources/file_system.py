@@ -10,6 +10,8 @@ from provision.agent.resources.resource import Resource, State
 FSTAB = Path("/etc/fstab")
 # Of the UUID in ext4's first spare superblock, with blocks of 4 KiB.
 _SPARE_UUID_OFFSET = 32768 * 4096 + 0x68
+# At either end of a disk.
+_SIGNATURE_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class FileSystem(Resource):
     def probe(self) -> State:
         found = self._signatures()
         if not found:
+            self._refuse_if_unreadable()
             self._refuse_if_damaged()
         return {"holds": ", ".join(found) or "no signature"}
 
@@ -55,6 +58,20 @@ class FileSystem(Resource):
             os.close(os.open(device, os.O_RDONLY | os.O_EXCL))
         except OSError as error:
             raise StepError(f"it wasn't formatted: {error.strerror}") from None
+
+    def _refuse_if_unreadable(self) -> None:
+        """wipefs takes a sector that it can't read for one with no signature."""
+        with Path(self.name).open("rb") as device:
+            size = device.seek(0, os.SEEK_END)
+            try:
+                for offset in (0, max(0, size - _SIGNATURE_BYTES)):
+                    device.seek(offset)
+                    device.read(_SIGNATURE_BYTES)
+            except OSError as error:
+                raise StepError(
+                    f"it can't be read where signatures are kept ({error.strerror}), so it may "
+                    'hold data, and wasn\'t formatted. "journalctl -k" on the node may say why.'
+                ) from None
 
     def _refuse_if_damaged(self) -> None:
         """A model disk that has lost its first blocks shows no signature, but can be mended."""

@@ -1,7 +1,8 @@
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
-from provision.agent import dkms, grub
+from provision.agent import apt, dkms, grub
 from provision.agent.process import StepError, output, run
 from provision.agent.resources.resource import Resource, State
 
@@ -33,6 +34,9 @@ class KernelModule(Resource):
         module = "/".join(sources[-1].parts[-3:-1])
         began = time.time()
         try:
+            # The series' headers are its newest kernel's, which needn't be this one.
+            if not Path("/lib/modules", kernel, "build").exists():
+                apt.install([f"linux-headers-{kernel}"])
             run("dkms", "install", "--force", module, "-k", kernel, timeout=3600)
         except StepError as error:
             raise StepError(dkms.failure(began) or error) from None

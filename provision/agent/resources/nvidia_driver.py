@@ -12,7 +12,15 @@ from provision.agent.resources.resource import Resource, State
 
 _UNINSTALLER = Path("/usr/bin/nvidia-uninstall")
 # What may go along with an old driver, because it can't work without it.
-_NVIDIAS = re.compile(r"nvidia|cuda|^lib(cu|nv|nccl|accinj|xnvctrl)")
+_NVIDIAS = re.compile(
+    r"nvidia|^cuda|^lib(nv(?!me|pair)|nccl|accinj|xnvctrl)"
+    r"|^libcu(da|blas|dla|dnn|fft|file|inj|pti|rand|solver|sparse|tensor)"
+)
+
+_DRIVERLESS = (
+    "\nThe old driver has been removed, so the next boot would have none. "
+    "Apply again, with one that builds, before you reboot."
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,7 @@ class NvidiaDriver(Resource):
         }
         if self.replaces:
             runfile = ["the .run installation"] if _UNINSTALLER.exists() else []
-            leaving = self._strangers(installed, self._closure() or present)
+            leaving = self._strangers(installed, _closure(self.packages) or present)
             state["to remove"] = " ".join([*runfile, *leaving]) or "nothing"
         if self.newest:
             updates = (" ".join(update) for update in apt.updates(self.packages).items())
@@ -75,14 +83,14 @@ class NvidiaDriver(Resource):
         except StepError:
             if failure := dkms.failure(began):
                 dkms.free_apt(earlier)
-                raise StepError(failure) from None
+                raise StepError(failure + (_DRIVERLESS if self.replaces else "")) from None
             raise
 
     def _request(self, installed: Mapping[str, str]) -> list[str]:
         request, module = list(self.packages), self.packages[0]
         missing = [name for name in request if name not in installed]
         if self.replaces:
-            closure = self._closure()
+            closure = _closure(self.packages)
             staying = [name for name in nvidia_packages.of_driver(installed) if name in closure]
             request += [*staying, *(f"{name}-" for name in self._strangers(installed, closure))]
         elif missing and module in installed and not (self.newest or self._flaw(missing)):
@@ -121,10 +129,6 @@ class NvidiaDriver(Resource):
         """An older kernel's signed module can't stay beside a newer driver."""
         return bool((_NVIDIAS if self.replaces else nvidia_packages.OF_ONE_KERNEL).search(name))
 
-    def _closure(self) -> dict[str, str]:
-        """All that the packages need, as on a system with nothing installed."""
-        return apt.simulate(self.packages, f"-oDir::State::status={os.devnull}").installed
-
     def _strangers(self, installed: Mapping[str, str], ours: Mapping[str, str]) -> list[str]:
         versions = nvidia_packages.versions(installed)
         harmless = {
@@ -132,6 +136,9 @@ class NvidiaDriver(Resource):
             for name in self.optional
             if name not in versions or self._is_wanted(versions[name])
         }
+        # The running kernel's signed module brings its own objects and signatures.
+        for module in filter(nvidia_packages.OF_ONE_KERNEL.match, self.optional):
+            harmless.update(filter(nvidia_packages.OF_ONE_KERNEL.match, _closure([module])))
         return [
             name
             for name in nvidia_packages.of_driver(installed)
@@ -143,3 +150,8 @@ class NvidiaDriver(Resource):
 
     def _is_wanted(self, version: str) -> bool:
         return f"{version}.".startswith(f"{self.version}.")
+
+
+def _closure(packages: Sequence[str]) -> dict[str, str]:
+    """All that they need, as on a system with nothing installed."""
+    return apt.simulate(packages, f"-oDir::State::status={os.devnull}").installed

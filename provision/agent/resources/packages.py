@@ -37,7 +37,9 @@ class Packages(Resource):
         return apt.simulate(self._wanted(), *self._options()).summary
 
     def fix(self) -> None:
-        apt.install(self._wanted(), *self._options())
+        # apt goes back only to a version that a pin insists on.
+        back = ["--allow-downgrades"] if self.newest else []
+        apt.install(self._wanted(), *self._options(), *back)
 
     def _options(self) -> list[str]:
         wanted = self.recommends

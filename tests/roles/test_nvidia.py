@@ -1,0 +1,66 @@
+import re
+import subprocess
+
+import pytest
+
+from provision.agent import apt, dkms, grub, process
+from provision.agent.resources import kernel_module, nvidia_driver
+from provision.api import Command, File, KernelModule
+from provision.engine.roles import load_role
+from tests.support.rigs import node_of, with_driver, with_facts
+
+BLACKLIST = "/etc/modprobe.d/provision-nouveau.conf"
+
+
+def files(node):
+    items = load_role("nvidia").resources(node, node.settings["nvidia"])
+    return {item.name: item.content for item in items if isinstance(item, File)}
+
+
+def test_nouveau_stays_blacklisted_beside_somebody_s_driver_once_it_is_gone():
+    node = with_driver(node_of("trader", modules=frozenset()))
+    assert BLACKLIST not in files(node)
+    written = files(with_facts(node, modules=frozenset({"nouveau"})))[BLACKLIST]
+    assert BLACKLIST in files(with_facts(node, readings={"nvidia_blacklist": written}))
+
+
+def test_grub_s_package_scripts_can_read_the_drop_in_while_a_kernel_lacks_its_module():
+    drop_in = node_of("trader").render("nvidia/grub.cfg.j2", fallback="echo 6.8.0-90")
+
+    def default(functions):
+        script = f'{functions}\n{drop_in}\necho "${{GRUB_DEFAULT-0}}"'
+        return subprocess.run(["sh", "-ec", script], capture_output=True, text=True).stdout.strip()
+
+    assert default("") == "0"
+    assert default("grub_get_device_id() { echo id; }").endswith(">gnulinux-6.8.0-90-advanced-id")
+
+
+@pytest.mark.parametrize(
+    ("package", "is_nvidias"),
+    [
+        *((name, True) for name in ("libcuda1", "libnvcuvid1", "libnvidia-ml1", "cuda-drivers")),
+        *((name, False) for name in ("libnvme1", "libnvpair3linux", "libcurl4", "libcups2")),
+    ],
+)
+def test_only_nvidia_s_packages_are_held_back_or_removed(package, is_nvidias):
+    held = node_of("trader").render("nvidia/updates.conf.j2", signed=False, fallback=None)
+    assert any(re.match(name, package) for name in re.findall(r'"(\S+)";', held)) == is_nvidias
+    driver = nvidia_driver.NvidiaDriver("nvidia driver", "580", [], replaces=True)
+    assert driver._may_go(package) == is_nvidias
+
+
+def test_a_module_is_built_with_the_headers_of_the_kernel_that_boots_next(tmp_path, monkeypatch):
+    (tmp_path / "nvidia/570.1/source").mkdir(parents=True)
+    steps = []
+    monkeypatch.setattr(dkms, "TREE", tmp_path)
+    monkeypatch.setattr(grub, "next_kernel", lambda: "6.8.0-1-test")
+    monkeypatch.setattr(apt, "install", steps.extend)
+    monkeypatch.setattr(kernel_module, "run", lambda *argv, timeout: steps.append(argv[0]))
+    KernelModule("nvidia").fix()
+    assert steps == ["linux-headers-6.8.0-1-test", "dkms"]
+
+
+def test_a_failed_proof_is_called_by_its_name():
+    process.listen(lambda line: None)
+    with pytest.raises(process.StepError, match=r"^a CUDA kernel exited with 1"):
+        Command("a CUDA kernel", ["env", "CUDA_VISIBLE_DEVICES=", "false"]).settle()
