@@ -70,6 +70,13 @@ class Deferred:
 
 
 @dataclass(frozen=True)
+class Owed:
+    """Left alone in this run. What it is owed is recorded, and paid once a role yields it."""
+
+    resource: Resource
+
+
+@dataclass(frozen=True)
 class Needs:
     """Something that another role provides. Unless it is `present`, that role must run too."""
 
@@ -96,4 +103,4 @@ class Reboot:
     trial: KernelArguments | None = None
 
 
-Item = Resource | Stage | Consent | Note | NotApplicable | Deferred | Needs | Space | Reboot
+Item = Resource | Stage | Consent | Note | NotApplicable | Deferred | Owed | Needs | Space | Reboot

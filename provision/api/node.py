@@ -21,7 +21,7 @@ from provision.agent.resources import (
     Upload,
 )
 from provision.agent.resources.upload import sha256_of
-from provision.api.items import Deferred, Item, Needs, NotApplicable, Space, Stage
+from provision.api.items import Deferred, Item, Needs, NotApplicable, Owed, Space, Stage
 from provision.api.templates import render_template
 from provision.errors import ProvisionError
 from provision.hardware.cards import parse_cards
@@ -166,7 +166,10 @@ class Node:
     def gpu_proof(
         self, name: str, argv: Sequence[str], run_on: Sequence[Resource]
     ) -> Iterator[Item]:
-        """Run on the idle cards after a change. CUDA_VISIBLE_DEVICES lists their UUIDs."""
+        """Run on the idle cards after a change, or in the first later run that finds one idle.
+
+        CUDA_VISIBLE_DEVICES lists their UUIDs.
+        """
         idle = self.facts.idle_gpus
         visible = f"CUDA_VISIBLE_DEVICES={','.join(idle)}"
         proof = Command(name, ["env", visible, *argv], run_on, timeout=600)
@@ -175,6 +178,8 @@ class Node:
             yield Deferred(name, until, [proof])
         elif idle:
             yield from (Stage.CARDS, proof)
+        else:
+            yield Owed(proof)
 
     def environment(
         self,

@@ -22,6 +22,7 @@ from provision.api import (
     Stage,
 )
 from provision.api.firewall import still_needed
+from provision.api.items import Owed
 from provision.engine.placing import refuse_rivalry
 from provision.engine.roles import Role
 from provision.errors import ProvisionError
@@ -53,6 +54,7 @@ class Blueprint:
     remarks: list[tuple[str, Note | NotApplicable | Deferred]] = field(default_factory=list)
     consents: list[Consent] = field(default_factory=list)
     reboots: list[Reboot] = field(default_factory=list)
+    waiting: list[Resource] = field(default_factory=list)
     gigabytes: int = 0
     # The roles that said all that they want, and so may withdraw the rest.
     complete: set[str] = field(default_factory=set)
@@ -77,7 +79,7 @@ class Blueprint:
             if isinstance(remark, Deferred)
             for resource in remark.resources
         ]
-        for resource in (*(step.resource for step in self.steps), *deferred):
+        for resource in (*(step.resource for step in self.steps), *deferred, *self.waiting):
             for trigger in resource.triggers():
                 owes[trigger.key].append(resource.key)
         for reboot in self.reboots:
@@ -148,6 +150,8 @@ def _add(blueprint: Blueprint, role: str, items: Iterable[Item], running: Sequen
                 blueprint.consents.append(item)
             case Reboot():
                 blueprint.reboots.append(item)
+            case Owed():
+                blueprint.waiting.append(item.resource)
             case Space():
                 blueprint.gigabytes += item.gigabytes
             case _:

@@ -27,6 +27,7 @@ from provision.api import (
     doc,
 )
 from provision.api.cluster import nccl_variables
+from provision.api.items import Owed
 from provision.payloads import pci_acs
 from provision.sizing.libraries import cuda_obstacle
 
@@ -179,5 +180,6 @@ def _proof(node: Node, settings: Settings, triggers: list[Resource]) -> Iterator
         run_on = [*triggers, payload, environment]
         if facts.driver.gpus and len(facts.idle_gpus) < 2:
             yield Note("the all-reduce runs only while two cards are idle")
+            yield Owed(Command(_PROOF, argv, run_on))
         else:
             yield from node.gpu_proof(_PROOF, argv, run_on)

@@ -5,8 +5,10 @@ import pytest
 
 from provision.agent import apt, dkms, grub, process
 from provision.agent.resources import kernel_module, nvidia_driver
-from provision.api import Command, File, KernelModule
+from provision.api import Command, File, KernelModule, Stage
+from provision.engine.blueprint import draw
 from provision.engine.roles import load_role
+from provision.hardware.facts import Driver, GpuJob
 from tests.support.rigs import node_of, with_driver, with_facts
 
 BLACKLIST = "/etc/modprobe.d/provision-nouveau.conf"
@@ -64,3 +66,23 @@ def test_a_failed_proof_is_called_by_its_name():
     process.listen(lambda line: None)
     with pytest.raises(process.StepError, match=r"^a CUDA kernel exited with 1"):
         Command("a CUDA kernel", ["env", "CUDA_VISIBLE_DEVICES=", "false"]).settle()
+
+
+@pytest.mark.parametrize(
+    ("role", "trigger", "proof"),
+    [
+        ("nvidia", "/opt/provision/cuda_probe.py", "a CUDA kernel on each card"),
+        ("nccl", "/etc/nccl.conf", "an all-reduce over the cards"),
+    ],
+)
+def test_a_proof_stays_owed_while_every_card_is_busy(role, trigger, proof):
+    node = with_driver(node_of("trader", packages={"cuda-toolkit-13-0": "13.0.2-1"}))
+    gpus = node.facts.driver.gpus
+    jobs = tuple(GpuJob(gpu.uuid, "7", "vllm", "provision-vllm.service") for gpu in gpus)
+    busy = with_facts(node, driver=Driver("580.95.05", gpus, jobs), environments={"pytorch"})
+    blueprint = draw(busy, [load_role(role)])
+    steps = blueprint.batch(blueprint.steps, list(Stage))["steps"]
+    owes = {step["resource"]["name"]: step["owes"] for step in steps}
+    assert f"command:{proof}" in owes[trigger]
+    assert proof not in owes
+    assert role in blueprint.complete
