@@ -6,6 +6,8 @@ from collections.abc import Mapping
 PINS = "/etc/apt/preferences.d/00-nvidia-provision"
 OF_ONE_KERNEL = re.compile(r"^linux-\w+-nvidia-(.*-)?\d+\.\d+\.\d+-")
 _SIGNED = re.compile(r"linux-(modules|objects|signatures)-nvidia-\d.*")
+# GPUDirect's modules, nvidia-fs and nvidia-peer-memory, aren't the driver.
+_BUILT_HERE = re.compile(r"nvidia-(?!fs-|peer)(.*-)?(?<!no-)dkms(-.*)?")
 _VERSION = re.compile(r"(?:\d+:)?([3-9]\d\d\.\d+(?:\.\d+)?)")
 # Several versions of these may be installed, or theirs needn't be the driver's.
 _LOOSE = re.compile(
@@ -14,7 +16,7 @@ _LOOSE = re.compile(
 
 
 def is_module(name: str) -> bool:
-    return bool(_SIGNED.fullmatch(name) or re.fullmatch(r"nvidia-(.*-)?(?<!no-)dkms(-.*)?", name))
+    return bool(_SIGNED.fullmatch(name) or _BUILT_HERE.fullmatch(name))
 
 
 def loadable(packages: Mapping[str, str]) -> list[str]:

@@ -52,14 +52,15 @@ def test_only_nvidia_s_packages_are_held_back_or_removed(package, is_nvidias):
 
 
 def test_a_module_is_built_with_the_headers_of_the_kernel_that_boots_next(tmp_path, monkeypatch):
-    (tmp_path / "nvidia/570.1/source").mkdir(parents=True)
+    for module in ("nvidia/570.1", "nvidia-fs/2.24.3"):
+        (tmp_path / module / "source").mkdir(parents=True)
     steps = []
     monkeypatch.setattr(dkms, "TREE", tmp_path)
     monkeypatch.setattr(grub, "next_kernel", lambda: "6.8.0-1-test")
     monkeypatch.setattr(apt, "install", steps.extend)
-    monkeypatch.setattr(kernel_module, "run", lambda *argv, timeout: steps.append(argv[0]))
+    monkeypatch.setattr(kernel_module, "run", lambda *argv, timeout: steps.append(argv[3]))
     KernelModule("nvidia").fix()
-    assert steps == ["linux-headers-6.8.0-1-test", "dkms"]
+    assert steps == ["linux-headers-6.8.0-1-test", "nvidia/570.1"]
 
 
 def test_a_failed_proof_is_called_by_its_name():

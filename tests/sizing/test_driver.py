@@ -89,3 +89,8 @@ def test_an_upgrade_of_somebody_s_driver_leaves_out_an_older_branch_s_leftovers(
     node = dataclasses.replace(with_driver(node_of("trader"), "595.58.03"), upgrade=True)
     driver = plan(node, packages={**packages, "libnvidia-common-535": "535.183.01-0ubuntu1"})
     assert [name for name in driver.packages if "nvidia" in name] == list(packages)
+
+
+def test_gpudirect_s_module_does_not_make_our_driver_somebody_else_s():
+    driver = plan(with_driver(node_of("trader")), packages={**OURS, "nvidia-fs-dkms": "2.24.3-1"})
+    assert (driver.kept, driver.in_the_way) == (False, ())

@@ -25,7 +25,9 @@ class KernelModule(Resource):
 
     def fix(self) -> None:
         kernel = grub.next_kernel()
-        sources = sorted(dkms.TREE.glob(f"{self.name}*/*/source"))
+        # By its version, which tells the driver from nvidia-fs. A removed one leaves a dead link.
+        links = dkms.TREE.glob(f"{self.name}*/[3-9][0-9][0-9].*/source")
+        sources = sorted(filter(Path.is_dir, links), key=lambda source: source.parent.name)
         if kernel is None or not sources:
             raise StepError(
                 f"kernel {kernel}, which boots next, lacks this module, and DKMS has no source for "

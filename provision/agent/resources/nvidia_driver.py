@@ -8,6 +8,7 @@ from pathlib import Path
 
 from provision.agent import apt, dkms, nvidia_packages
 from provision.agent.process import StepError, run
+from provision.agent.resources.kernel_module import KernelModule
 from provision.agent.resources.resource import Resource, State
 
 _UNINSTALLER = Path("/usr/bin/nvidia-uninstall")
@@ -69,6 +70,8 @@ class NvidiaDriver(Resource):
     def fix(self) -> None:
         apt.update()
         began, earlier = time.time(), apt.installed()
+        module = KernelModule("nvidia")
+        had_one = module.probe()
         if apt.unfinished():
             apt.mend()
         request = self._request(earlier)
@@ -83,7 +86,8 @@ class NvidiaDriver(Resource):
         except StepError:
             if failure := dkms.failure(began):
                 dkms.free_apt(earlier)
-                raise StepError(failure + (_DRIVERLESS if self.replaces else "")) from None
+                lost = _DRIVERLESS if had_one and not module.probe() else ""
+                raise StepError(failure + lost) from None
             raise
 
     def _request(self, installed: Mapping[str, str]) -> list[str]:
