@@ -164,7 +164,7 @@ def _shape(whole: Config) -> Shape:
         widths=tuple(sorted({width for experts, width, _ in blocks if not experts})),
         experts=max(experts for experts, _, _ in blocks),
         front=front + _vision(whole, hidden),
-        tied=bool(given.get("tie_word_embeddings")),
+        tied=bool(whole.get("tie_word_embeddings", given.get("tie_word_embeddings"))),
         max_context=_context(given, positions),
         stored_bits=16 if given.get("dtype", "float32") != "float32" or scheme else 32,
         quantisation=read_quantisation(scheme) if scheme else None,

@@ -136,6 +136,7 @@ def test_models_go_to_the_model_disk_before_anything_is_interrupted(node):
 def test_flags_suit_the_version(plan):
     assert "--allowed-origins" in plan(cards(1), driver="560.35.05", **SMALL).command()
     assert "--allowed-origins" not in plan(cards(1), driver="595.58.03", **SMALL).command()
+    assert "--max-model-len 46059 " in plan(cards(1), vllm_version="0.11.0", **SMALL).unit()
 
 
 def test_arguments_stay_text(plan):

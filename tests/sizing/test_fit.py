@@ -19,6 +19,7 @@ def on(config, gpus, pairs=0, **wishes):
     ("config", "gpus", "pairs", "layout"),
     [
         (LLAMA_70B | AWQ, "2x3090", 0, (2, 1)),
+        (LLAMA_70B | AWQ, "2x10de:2204", 0, (2, 1)),
         (LLAMA_70B | AWQ, "3x3090", 0, (1, 3)),
         (LLAMA_70B | AWQ, "3x3090", 1, (2, 1)),
         (LLAMA_70B | AWQ, "4x3090", 0, (4, 1)),

@@ -88,6 +88,7 @@ def test_models_start_in_turn_on_their_own_cards_and_keep_them(node):
     gpus.fit(node, "none", "none", "none")
 
 
+@pytest.mark.heavy
 def test_another_address_goes_through_nginx(node):
     exposed = GATED | {"vllm_address": "0.0.0.0", "vllm_api_key": KEY}
     report = serve(node, **exposed)
@@ -106,6 +107,7 @@ def test_another_address_goes_through_nginx(node):
         assert checks[f"vllm: {name}"]["result"] == "passed", checks
 
 
+@pytest.mark.heavy
 def test_a_proxy_that_cannot_start_is_rolled_back(node):
     missing = {"vllm_tls_certificate": "/etc/no.pem", "vllm_tls_key_file": "/etc/no.key"}
     serving_since = main_process(node)
