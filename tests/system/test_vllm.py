@@ -64,6 +64,18 @@ def test_a_gated_model_is_served_on_loopback_from_local_files(node):
     assert "hf_canary" not in f"{report}{logs}{started}{node.sh('journalctl -u run-*')}"
 
 
+def test_a_missed_target_fails_the_bench(node):
+    """A script stands in for vLLM's benchmark, which test_real_vllm.py runs."""
+    result = {"completed": 3, "failed": 0, "output_throughput": 14.5}
+    result |= {"median_ttft_ms": 200, "p99_ttft_ms": 300}
+    script = f"#!/bin/sh\n[ $(id -un) = vllm ] && echo '{json.dumps(result)}'\n"
+    node.put(f"{serving.VLLM.removesuffix('vllm')}python", script, "755")
+    targets = {"vllm_target_tokens_per_second": 15, "vllm_target_first_token_ms": 250}
+    said = node.run("bench", "llm", **serving.basics(node), **GATED, **targets).expect(1).out
+    assert "14.5 tokens/s, misses the target of at least 15" in " ".join(said.split())
+    assert "200 ms, for the target of at most 250" in " ".join(said.split())
+
+
 def test_a_config_that_does_not_come_up_is_rolled_back(node):
     error = serve(node, vllm_model="org/broken").error
     assert "CUDA out of memory" in error
