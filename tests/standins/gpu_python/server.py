@@ -1,6 +1,7 @@
 """Runs the real worker on real PyTorch (CPU, Gloo) and the real sampler on real nvidia-ml-py, each
 over a simulated card. Usage: server.py SOCKET_FOLDER SCRATCH. It ends with its stdin."""
 
+import contextlib
 import gc
 import json
 import os
@@ -45,6 +46,8 @@ def serve(client, scratch):
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
     os.fchdir(cwd)
+    with contextlib.suppress(PermissionError):  # As on a node, the sampler comes before the load.
+        os.setpriority(os.PRIO_PROCESS, 0, request["nice"])
     os.environ.clear()
     os.environ.update(request["env"])
     threading.Thread(target=lambda: os._exit(len(client.recv(1))), daemon=True).start()
