@@ -107,7 +107,8 @@ def _branches(parts: Sequence[Part], cards: Sequence[Card], indent: str) -> Iter
 
 def _part(part: Part) -> str:
     name = " ".join(filter(None, (_KINDS.get(part.kind), part.address, part.name)))
-    return _described(name, part.slot and f"slot {part.slot}", part.link and _link(part.link))
+    link = _link(part.link) if part.link else None
+    return _described(name, part.slot and f"slot {part.slot}", link)
 
 
 def _card(card: Card) -> str:
@@ -132,7 +133,8 @@ def _described(name: str, *details: str | None) -> str:
 
 def _link(link: Link) -> str:
     def spelt(generation: int | None, width: int | None) -> str:
-        return " ".join(filter(None, (generation and f"Gen {generation}", width and f"x{width}")))
+        parts = (f"Gen {generation}" if generation else "", f"x{width}" if width else "")
+        return " ".join(parts).strip()
 
     now, most = spelt(link.generation, link.width), spelt(link.most_generation, link.most_width)
     return f"{now} (of {most})" if now and most not in ("", now) else now

@@ -62,8 +62,8 @@ def diagnose(texts: Mapping[str, str], expected: Expectations) -> Inspection:
     )
     return Inspection(
         driver=evidence.driver_version,
-        kernel=system and system.kernel,
-        cpu=system and system.cpu,
+        kernel=system.kernel if system else None,
+        cpu=system.cpu if system else None,
         cards=cards,
         tree=draw_tree(evidence, cards),
         findings=[structs.replace(each, accepted=expected.accepted.get(each.id)) for each in found],
