@@ -21,6 +21,7 @@ _PROGRAM = "/run/provision-all-reduce.py"
 _SHARE_OF_LINK, _MOST_GIGABITS = 0.8, 25
 _SHARE_OF_OTHERS = 0.5
 _START_SECONDS = 60
+_MEGABYTES = 64
 
 
 @dataclass(frozen=True)
@@ -138,9 +139,12 @@ def exchange(
     *,
     backend: str,
     operation: str,
+    gigabits: float,
     seconds: int,
 ) -> Exchange:
-    """Run it on each of the team at once."""
+    """Run it on each of the team at once. `gigabits` is the rate of the slowest link."""
+    # Less over a slow link, which would otherwise pass for a hang.
+    megabytes = min(_MEGABYTES, max(2, round(_MEGABYTES * gigabits)))
     source = resources.files("provision.payloads").joinpath("all_reduce.py").read_bytes()
     deadline = _START_SECONDS + 3 * seconds
     limit = deadline + _START_SECONDS
@@ -148,6 +152,7 @@ def exchange(
     launcher += [f"--master-addr={team[0].address}", f"--master-port={_MEETING_PORT}"]
     launcher += ["--nproc-per-node=1"] if backend == "gloo" else []
     program = [_PROGRAM, f"--backend={backend}", f"--seconds={seconds}", f"--deadline={deadline}"]
+    program += [f"--megabytes={megabytes}"]
     program += ["--all-to-all"] if operation == "all-to-all" else []
     # RDMA pins memory.
     script = f"cat >{_PROGRAM}; trap 'rm {_PROGRAM}' EXIT; ulimit -l unlimited 2>/dev/null; "

@@ -119,6 +119,8 @@ def _exchange(
 ) -> dict[Session, Exchange]:
     members = {session: list(map(_member, team)) for team in teams for session in team}
     results = {}
+    figures = (figure for session in members for figure in session.report.figures or ())
+    slowest = min((f.value for f in figures if f.unit == "Gb/s" and f.value), default=1)
 
     def take_part(session: Session) -> None:
         team = members[session]
@@ -129,6 +131,7 @@ def _exchange(
             team,
             backend=backend,
             operation=operation,
+            gigabits=slowest,
             seconds=seconds,
         )
 
