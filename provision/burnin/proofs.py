@@ -66,7 +66,7 @@ def _clock(run: Evidence, uuid: str) -> Shown:
     if len(clocks) < FEWEST_SAMPLES or not clocks.any():
         return _too_few(run, uuid, "sm_mhz", "SM clock")
     usual = f"median {np.median(clocks):.0f} MHz"
-    level = max(1, float(np.percentile(_medians(clocks, SLOW_WINDOW)[0], 95)))
+    level = max(1, float(np.percentile(_medians(clocks, SLOW_WINDOW)[0], 95, method="higher")))
     allowed, sags = run.settings.max_clock_sag_percent, []
     for length, factor in ((SLOW_WINDOW, 1), (BRIEF_WINDOW, BRIEF_FACTOR)):
         medians, window = _medians(clocks, length)
