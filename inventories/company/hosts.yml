@@ -16,6 +16,10 @@ all:
           hardening_password_users: [researcher]
       vars:
         nvidia_expected_gpus: 8
+        # Used cards on risers and shared supplies are steadier a little below their 350 W.
+        nvidia_power_limit: 300
+        pytorch_deepspeed: true
+        nvidia_container_toolkit: true
     pascal:
       # Tesla P40s get the proprietary module and CUDA 12. vLLM and TensorRT can't run on them.
       hosts:

@@ -7,5 +7,27 @@ all:
       # A card that drops off the bus then stops the run, instead of going unnoticed.
       nvidia_expected_gpus: 3
       base_timezone: America/New_York
-      # Four bits a weight, to fit in 72 GB. Three cards serve it as a pipeline.
+      # No restart, reboot or burn-in while the market is open.
+      base_quiet_hours: Mon-Fri 09:30-16:00
+      # Three cards at their default 350 W would overload a 15 A wall circuit.
+      nvidia_circuit: {volts: 120, amps: 15}
+      nvidia_power_limit: 320
+      # The model disk. "ls -l /dev/disk/by-id" on the node lists the names.
+      # storage_disk: /dev/disk/by-id/nvme-MODEL_SERIAL
+
+      # Four bits a weight. Three cards serve it as a pipeline; beside a signal server, two do.
       vllm_model: Qwen/Qwen2.5-72B-Instruct-AWQ
+      vllm_target_tokens_per_second: 15
+
+      # Your ONNX file, beside this one. It takes a card of its own.
+      # tensorrt_model: signal.onnx
+      tensorrt_clients: [trader]
+      tensorrt_target_p99_us: 100
+
+      # The trading engine reaches both through SSH. apply prints the line to install there.
+      # tunnel_host: engine.example.com
+      # tunnel_user: trader
+      # tunnel_host_key: ssh-ed25519 AAAA...
+      # tunnel_forwards:
+      #   signal: {remote: /home/trader/signal.sock, node: signal}
+      #   llm: {remote: 8000, node: vllm}

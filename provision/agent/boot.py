@@ -6,8 +6,8 @@ from pathlib import Path
 from provision.agent import disk, grub, trial
 from provision.agent.framing import Message
 from provision.agent.process import StepError, run
-from provision.agent.resources import KernelModule
 from provision.agent.resources.kernel_arguments import promoted_arguments, without
+from provision.agent.resources.kernel_module import KernelModule
 
 
 def describe() -> Message | None:

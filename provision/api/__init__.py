@@ -5,43 +5,39 @@ Beside resources it may yield a Stage, which holds for what follows, and the rem
 """
 
 from provision.agent.environments import ENVIRONMENTS
-from provision.agent.resources import (
-    Account,
-    AptComponents,
-    AptRepository,
-    AuditRules,
-    AuthorizedKey,
-    Command,
-    Directory,
-    File,
-    Firewall,
-    FirstPassword,
-    KernelModule,
-    KernelValue,
-    Membership,
-    NvidiaDriver,
-    PackageDatabase,
-    Packages,
-    PamModule,
-    PersistenceMode,
-    PythonEnvironment,
-    Resource,
-    Service,
-    Sshd,
-    Timezone,
-    UfwRule,
-    Upload,
-)
 from provision.agent.resources.absence import Absence
 from provision.agent.resources.absent_packages import AbsentPackages
+from provision.agent.resources.account import Account
+from provision.agent.resources.apt_components import AptComponents
+from provision.agent.resources.apt_repository import AptRepository
 from provision.agent.resources.attributes import Attributes
-from provision.agent.resources.authorized_key import fingerprint
+from provision.agent.resources.audit_rules import AuditRules
+from provision.agent.resources.authorized_key import AuthorizedKey, fingerprint
+from provision.agent.resources.command import Command
+from provision.agent.resources.directory import Directory
+from provision.agent.resources.dpkg import PackageDatabase
+from provision.agent.resources.file import File
+from provision.agent.resources.firewall import Firewall
+from provision.agent.resources.first_password import FirstPassword
 from provision.agent.resources.group import Group
 from provision.agent.resources.handler import Handler
-from provision.agent.resources.kernel_value import kernel_value
+from provision.agent.resources.kernel_module import KernelModule
+from provision.agent.resources.kernel_value import KernelValue, kernel_value
 from provision.agent.resources.line import Line
 from provision.agent.resources.link import Link
+from provision.agent.resources.membership import Membership
+from provision.agent.resources.nvidia_driver import NvidiaDriver
+from provision.agent.resources.packages import Packages
+from provision.agent.resources.pam_module import PamModule
+from provision.agent.resources.persistence_mode import PersistenceMode
+from provision.agent.resources.python_environment import PythonEnvironment
+from provision.agent.resources.resource import Resource
+from provision.agent.resources.service import Service
+from provision.agent.resources.sshd import Sshd
+from provision.agent.resources.timezone import Timezone
+from provision.agent.resources.ufw_rule import UfwRule
 from provision.agent.resources.unit import Unit
+from provision.agent.resources.upload import Upload
 from provision.agent.resources.user import User
 from provision.api.boot import NO_GRUB, are_live, kernel_arguments
 from provision.api.checks import (

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
-from provision.agent.resources import File
+from provision.agent.resources.file import File
 from provision.api.items import Item, Needs
 from provision.api.node import Node
 from provision.errors import ProvisionError

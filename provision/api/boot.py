@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from provision.agent.resources import KernelArguments
-from provision.agent.resources.kernel_arguments import contains
+from provision.agent.resources.kernel_arguments import KernelArguments, contains
 from provision.api.items import Consent, Deferred, Harm, Item, NotApplicable, Reboot
 from provision.api.node import SHARED_KERNEL, Node
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from provision.agent.resources import Resource, UfwRule
 from provision.agent.resources.firewall import RULES as RULES
 from provision.agent.resources.firewall_fragment import FOLDER as FOLDER
 from provision.agent.resources.firewall_fragment import FirewallFragment
-from provision.agent.resources.ufw_rule import covers
+from provision.agent.resources.resource import Resource
+from provision.agent.resources.ufw_rule import UfwRule, covers
 from provision.agent.resources.ufw_source import UfwSource
 from provision.api.items import Consent, Harm, Item, NotApplicable, Stage
 from provision.api.node import Node

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from provision.agent.resources import KernelArguments, Resource
+from provision.agent.resources.kernel_arguments import KernelArguments
+from provision.agent.resources.resource import Resource
 
 
 class Stage(StrEnum):

@@ -3,9 +3,14 @@
 import re
 from collections.abc import Collection, Sequence
 
-from provision.agent.resources import Command, Directory, Membership, Packages, Resource, Service
+from provision.agent.resources.command import Command
+from provision.agent.resources.directory import Directory
 from provision.agent.resources.group import Group
 from provision.agent.resources.handler import Handler
+from provision.agent.resources.membership import Membership
+from provision.agent.resources.packages import Packages
+from provision.agent.resources.resource import Resource
+from provision.agent.resources.service import Service
 from provision.agent.resources.unit import Unit
 from provision.agent.resources.user import User
 

@@ -98,4 +98,4 @@ def _bundle() -> bytes:
     package = Path(provision.__file__).parent
     files = [package / "__init__.py", *sorted((package / "agent").rglob("*.py"))]
     sources = {str(file.relative_to(package.parent)): file.read_text() for file in files}
-    return zlib.compress(json.dumps(sources).encode())
+    return zlib.compress(json.dumps(sources).encode(), level=1)

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from provision.agent import environments, process
-from provision.agent.resources import PythonEnvironment, python_environment
+from provision.agent.resources import python_environment
+from provision.agent.resources.python_environment import PythonEnvironment
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 SOURCES = {"1": "", "2": "", "3": "raise ImportError('libcudart.so.13')", "4": "", "5": ""}

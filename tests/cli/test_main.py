@@ -75,7 +75,7 @@ def test_version(run):
     [
         ("ver", ["verify"]),
         ("apply gpu", ["gpu1", "gpus"]),
-        ("plan all --role t", ["tuning", "tensorrt"]),
+        ("plan all --role t", ["tuning", "tensorrt", "tunnel"]),
     ],
 )
 def test_shell_completion(run, words, completions):
@@ -85,7 +85,7 @@ def test_shell_completion(run, words, completions):
 
 def test_roles_are_listed_in_order_with_their_settings(run):
     names = [role["name"] for role in run("roles", "--json").expect(0).json]
-    assert names[:3] == ["base", "hardening", "nvidia"]
+    assert names[:4] == ["base", "hardening", "storage", "nvidia"]
     assert names[-1] == "burnin"
     assert 'burnin_duration: "24h"' in run("roles", "burnin").expect(0).out
 

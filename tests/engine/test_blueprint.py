@@ -34,7 +34,7 @@ def describe(step):
     content = wire.pop("content", "")
     for field in dataclasses.fields(step.resource):
         if field.name != "name" and wire.get(field.name, field.default) != field.default:
-            lines.append(f"    {field.name} = {wire[field.name]}")
+            lines.append(f"    {field.name} = {wire[field.name]}".rstrip())
     lines += [f"    after {trigger.key}" for trigger in step.resource.triggers()]
     return lines + [
         f"    | {line}" for line in content.splitlines() if line and line[0] not in "#/"

@@ -1,75 +1,18 @@
-"""The kinds of resource, and their form on the wire."""
+"""Finding a kind of resource by its name. Only those that a run uses are imported."""
 
 import functools
 import importlib
 from typing import Any
 
-from provision.agent.resources.account import Account
-from provision.agent.resources.apt_components import AptComponents
-from provision.agent.resources.apt_repository import AptRepository
-from provision.agent.resources.audit_rules import AuditRules
-from provision.agent.resources.authorized_key import AuthorizedKey
-from provision.agent.resources.command import Command
-from provision.agent.resources.directory import Directory
-from provision.agent.resources.dpkg import PackageDatabase
-from provision.agent.resources.environment_draft import EnvironmentDraft
-from provision.agent.resources.file import File
-from provision.agent.resources.firewall import Firewall
-from provision.agent.resources.first_password import FirstPassword
-from provision.agent.resources.kernel_arguments import KernelArguments
-from provision.agent.resources.kernel_module import KernelModule
-from provision.agent.resources.kernel_value import KernelValue
-from provision.agent.resources.membership import Membership
-from provision.agent.resources.nvidia_driver import NvidiaDriver
-from provision.agent.resources.packages import Packages
-from provision.agent.resources.pam_module import PamModule
-from provision.agent.resources.persistence_mode import PersistenceMode
-from provision.agent.resources.program import Program
-from provision.agent.resources.python_environment import PythonEnvironment
 from provision.agent.resources.resource import Resource
-from provision.agent.resources.service import Service
-from provision.agent.resources.sshd import Sshd
-from provision.agent.resources.timezone import Timezone
-from provision.agent.resources.ufw_rule import UfwRule
-from provision.agent.resources.upload import Upload
 
-__all__ = [
-    "Account",
-    "AptComponents",
-    "AptRepository",
-    "AuditRules",
-    "AuthorizedKey",
-    "Command",
-    "Directory",
-    "EnvironmentDraft",
-    "File",
-    "Firewall",
-    "FirstPassword",
-    "KernelArguments",
-    "KernelModule",
-    "KernelValue",
-    "Membership",
-    "NvidiaDriver",
-    "PackageDatabase",
-    "Packages",
-    "PamModule",
-    "PersistenceMode",
-    "Program",
-    "PythonEnvironment",
-    "Resource",
-    "Service",
-    "Sshd",
-    "Timezone",
-    "UfwRule",
-    "Upload",
-]
+# Every other kind is in the file that is named after it.
+_FILES = {"key": "authorized_key", "password": "first_password"}
 
 
 @functools.cache
 def _kind_named(kind: str) -> type[Resource]:
-    """One that isn't imported above is in the file that is named after it."""
-    if kind not in (found.kind for found in Resource.__subclasses__()):
-        importlib.import_module(f"{__name__}.{kind.replace('-', '_')}")
+    importlib.import_module(f"{__name__}.{_FILES.get(kind, kind.replace('-', '_'))}")
     return next(found for found in Resource.__subclasses__() if found.kind == kind)
 
 

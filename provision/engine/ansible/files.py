@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from provision.agent.resources import Directory, File, Resource, Upload
 from provision.agent.resources.absence import Absence
 from provision.agent.resources.attributes import Attributes
+from provision.agent.resources.directory import Directory
+from provision.agent.resources.file import File
 from provision.agent.resources.line import Line
 from provision.agent.resources.link import Link
-from provision.agent.resources.upload import sha256_of
+from provision.agent.resources.resource import Resource
+from provision.agent.resources.upload import Upload, sha256_of
 from provision.engine.ansible.variables import Variables
 from provision.engine.guarded import controls_access
 

@@ -5,11 +5,15 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from provision.agent.resources import Command, KernelValue, Membership, Packages, Resource
 from provision.agent.resources.absent_packages import AbsentPackages
+from provision.agent.resources.command import Command
 from provision.agent.resources.group import Group
 from provision.agent.resources.handler import DAEMON_RELOAD, Handler
+from provision.agent.resources.kernel_value import KernelValue
 from provision.agent.resources.line import Line
+from provision.agent.resources.membership import Membership
+from provision.agent.resources.packages import Packages
+from provision.agent.resources.resource import Resource
 from provision.agent.resources.unit import Unit
 from provision.agent.resources.user import User
 from provision.engine.ansible import files, values

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from provision.agent import systemd
-from provision.agent.resources import Command, Membership, Resource
+from provision.agent.resources.command import Command
 from provision.agent.resources.handler import Handler
+from provision.agent.resources.membership import Membership
+from provision.agent.resources.resource import Resource
 from provision.agent.resources.user import User
 from provision.api import Node
 from provision.engine.ansible import jinja
