@@ -86,6 +86,8 @@ def add_serving(
         report.over_nvlink = layout.over_nvlink
         if layout.pipeline > 1 and (why := fit.why_not_split(shape, len(layout.gpus))):
             report.notes.append(f"{why}, so its layers are split into a pipeline")
+        if why := fit.why_experts_stay_whole(shape, layout.tensor):
+            report.notes.append(f"{why}, so vLLM needs --enable-expert-parallel")
         if len(layout.gpus) < len(gpus):
             report.notes.append(f"it takes {len(layout.gpus)} of the {len(gpus)} cards")
 

@@ -1,5 +1,6 @@
 """NVIDIA cards by PCI device id and by the names that people type."""
 
+import difflib
 import re
 from dataclasses import dataclass
 
@@ -111,6 +112,12 @@ def _by_id(typed: str) -> CardModel | None:
     return model_of(device_id) or CardModel(typed, device_id, 0)
 
 
+def _hint(typed: str) -> str:
+    """Names are so short that the nearest may be a quite different card."""
+    near = difflib.get_close_matches(typed, _MODELS, cutoff=0.7)
+    return did_you_mean(typed, near) or f" These are: {', '.join(_MODELS)}."
+
+
 def parse_cards(text: str) -> list[int]:
     """The device id of each card in "3x3090", "2x RTX 3090, 1xP40" or "2x10de:2204"."""
     return [model.device_id for model in parse_models(text)]
@@ -124,7 +131,7 @@ def parse_models(text: str) -> list[CardModel]:
         model = _ALIASES.get(model, model)
         found = _by_id(model) or _MODELS.get(model)
         if found is None:
-            raise BadInput(f'"{part.strip()}" is not a known card.{did_you_mean(model, _MODELS)}')
+            raise BadInput(f'"{part.strip()}" is not a known card.{_hint(model)}')
         if not 1 <= int(count) <= _MOST_CARDS:
             raise BadInput(f'"{part.strip()}": the count must be from 1 to {_MOST_CARDS}')
         cards += [found] * int(count)

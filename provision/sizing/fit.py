@@ -113,10 +113,23 @@ def layouts(shape: Shape | None, gpus: Sequence[Gpu], wishes: Wishes) -> list[La
 
 
 def splits(shape: Shape | None, cards: int) -> list[int]:
-    """The degrees of tensor parallelism that the model allows."""
+    """The degrees of tensor parallelism that the model allows, with no further flags."""
     if shape is None:
         return [tensor for tensor in (1, 2, 4, 8) if tensor <= cards]
-    return [tensor for tensor in range(1, cards + 1) if not why_not_split(shape, tensor)]
+    return [
+        tensor
+        for tensor in range(1, cards + 1)
+        if not (why_not_split(shape, tensor) or why_experts_stay_whole(shape, tensor))
+    ]
+
+
+def why_experts_stay_whole(shape: Shape, tensor: int) -> str | None:
+    """Not a refusal, since --enable-expert-parallel deals them out uncut."""
+    scheme = shape.quantisation
+    block = scheme.group if scheme and scheme.name == "FP8" else 1
+    if block > 1 and tensor > 1 and shape.expert_width % (tensor * block):
+        return f"{tensor} cards can't split experts {shape.expert_width} wide, in blocks of {block}"
+    return None
 
 
 def why_not_split(shape: Shape, tensor: int) -> str | None:

@@ -52,6 +52,7 @@ _SPELLINGS = {
     "n_routed_experts": "num_experts",
     "torch_dtype": "dtype",
 }
+_ALREADY_SCALED = (None, "default", "llama3", "yarn", "su", "longrope")
 _MOST_LAYERS = 1000
 _LARGEST = 10**9
 
@@ -81,6 +82,7 @@ class Shape:
     # The widths that tensor parallelism cuts the feed-forward blocks along.
     widths: tuple[int, ...]
     experts: int
+    expert_width: int
     # Positions and a vision encoder, which sit with the first layer.
     front: int
     tied: bool
@@ -163,6 +165,7 @@ def _shape(whole: Config) -> Shape:
         kv_width=kv_width,
         widths=tuple(sorted({width for experts, width, _ in blocks if not experts})),
         experts=max(experts for experts, _, _ in blocks),
+        expert_width=max(width if experts else 0 for experts, width, _ in blocks),
         front=front + _vision(whole, hidden),
         tied=bool(whole.get("tie_word_embeddings", given.get("tie_word_embeddings"))),
         max_context=_context(given, positions),
@@ -237,11 +240,9 @@ def _vision(config: Config, hidden: int) -> int:
 
 
 def _context(config: Config, positions: int) -> int:
-    """As vLLM derives it."""
+    """The most that vLLM accepts."""
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
     kind = rope.get("rope_type") or rope.get("type")
-    if kind in (None, "default", "llama3", "yarn") or config["model_type"] == "gemma3_text":
+    if kind in _ALREADY_SCALED or config["model_type"] == "gemma3_text":
         return positions
-    if kind in ("su", "longrope"):
-        return _count(config, "original_max_position_embeddings", positions)
     return max(1, int(positions * float(rope.get("factor") or 1)))

@@ -10,6 +10,9 @@ from provision.sizing.training import train
 from tests.support.models import AWQ, LLAMA_8B, LLAMA_70B, MIXTRAL, QWEN_72B_AWQ
 from tests.support.vllm_plans import cards
 
+FINE_EXPERTS = MIXTRAL | {"model_type": "qwen3_moe", "moe_intermediate_size": 768}
+FP8 = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+
 
 def on(config, gpus, pairs=0, **wishes):
     return fit(read_shape(config), imagined(parse_models(gpus), pairs), Wishes(**wishes))
@@ -29,6 +32,9 @@ def on(config, gpus, pairs=0, **wishes):
         (LLAMA_70B, "16xH100", 0, (8, 2)),
         # 231 groups of 128, which two cards can't share.
         (QWEN_72B_AWQ | {"intermediate_size": 29568}, "4x3090", 2, (1, 4)),
+        # Six blocks of 128 an expert, which four cards can't share.
+        (FINE_EXPERTS, "4x3090", 0, (4, 1)),
+        (FINE_EXPERTS | FP8, "4x3090", 0, (2, 2)),
         # The small card would hold the others back.
         (LLAMA_70B | AWQ, "1x3080, 2x3090", 0, (2, 1)),
     ],
@@ -44,6 +50,16 @@ def test_the_context_is_what_memory_leaves():
     assert on(LLAMA_70B | AWQ, "4x3090").max_context == 131072
     assert on(LLAMA_70B | AWQ, "3x3090", 1, context=30_000).layout.pipeline == 3
     assert not on(LLAMA_70B | AWQ, "2x3090", context=30_000).fits
+
+
+def test_a_longrope_model_may_have_its_whole_context():
+    rope = {"rope_scaling": {"type": "longrope"}, "original_max_position_embeddings": 4096}
+    assert on(LLAMA_8B | rope, "2x3090", context=100_000).fits
+
+
+def test_an_unknown_card_is_not_taken_for_a_quite_different_one():
+    with pytest.raises(BadInput, match=r"not a known card\. These are: m40, "):
+        parse_models("1xK80")
 
 
 def test_a_sliding_window_bounds_the_cache():
