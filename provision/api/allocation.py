@@ -18,6 +18,7 @@ from provision.sizing.allocation import Grant, choose_signal_card, is_named
 _FOLDER = "/var/lib/provision/cards"
 _VERSION = 1
 _SIGNAL = "signal"
+_MODEL_UNITS = "provision-vllm"
 
 
 class _Record(msgspec.Struct, frozen=True):
@@ -44,7 +45,7 @@ def signal_card_among(node: Node, gpus: Sequence[Gpu]) -> Gpu | None:
         settings.gpu,
         own.uuids[0] if own else None,
         node.settings["vllm"].named_cards,
-        _held_by_models(node),
+        held_by_models(node),
     )
 
 
@@ -52,7 +53,7 @@ def claim_signal_card(node: Node) -> Iterator[Item]:
     """For the tensorrt role to yield, in the SYSTEM stage."""
     if card := signal_card(node):
         shared = any(is_named(card, typed) for typed in node.settings["vllm"].shared_cards)
-        free = shared or card.uuid not in _held_by_models(node)
+        free = shared or card.uuid not in held_by_models(node)
         yield Needs(f"the card {card.address} to be given up by vLLM", "vllm", free)
         yield record("tensorrt", {_SIGNAL: Grant((card.uuid,))})
 
@@ -77,8 +78,11 @@ def remembered(node: Node, role: str) -> dict[str, Grant]:
     return stored.services
 
 
-def _held_by_models(node: Node) -> set[str]:
-    return {uuid for grant in remembered(node, "vllm").values() for uuid in grant.uuids}
+def held_by_models(node: Node) -> set[str]:
+    """Also what they run on with no record, as after release 0.1.0 or a broken-off run."""
+    jobs = node.facts.driver.jobs
+    running = {job.uuid for job in jobs if (job.our_unit or "").startswith(_MODEL_UNITS)}
+    return running.union(*(grant.uuids for grant in remembered(node, "vllm").values()))
 
 
 def _path(role: str) -> str:

@@ -25,7 +25,9 @@ CUDA_BINDINGS = {"tensorrt-cu12": "12.9.4", "tensorrt-cu13": "13.0.3"}
 
 
 def readings(settings: Settings) -> Mapping[str, Sequence[str]]:
-    return allocation.readings() if settings.model and not settings.on_cpu else {}
+    if settings.model is None:
+        return {}
+    return {**serving.owner_reading(settings), **({} if settings.on_cpu else allocation.readings())}
 
 
 def resources(node: Node, settings: Settings) -> Iterator[Item]:

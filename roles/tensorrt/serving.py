@@ -5,7 +5,6 @@ from pathlib import PurePosixPath
 
 from provision.agent.resources.signal_build import SignalBuild
 from provision.agent.resources.signal_model import SignalModel
-from provision.agent.resources.system_group import SystemGroup
 from provision.agent.signal_builds import CURRENT, HOME, MODELS, PROGRAM, PYTHON, UNIT, USER
 from provision.api import (
     ENVIRONMENTS,
@@ -13,6 +12,7 @@ from provision.api import (
     BadInput,
     Deferred,
     Directory,
+    Group,
     Item,
     Library,
     Membership,
@@ -30,13 +30,15 @@ from .settings import Settings
 
 # Raised when a release's builds can't be run by the one before, or the other way round.
 _BUILD_FORMAT = 1
+_OWNER = "tensorrt-socket-owner"
 
 
 def resources(node: Node, settings: Settings, library: Library) -> Iterator[Item]:
     model: ModelFile = node.inputs["tensorrt"]
     folder = MODELS / model.sha256
+    _check_owner(node, settings.socket_owner)
     yield Account(USER, service_home=str(HOME))
-    yield SystemGroup(settings.socket_group)
+    yield Group(settings.socket_group, system=True)
     yield from (Membership(f"{name} in {settings.socket_group}") for name in settings.clients)
     # The model is its owner's secret, even from the clients.
     yield Directory(str(HOME), 0o750, group=USER)
@@ -86,8 +88,25 @@ def resources(node: Node, settings: Settings, library: Library) -> Iterator[Item
         "environment": f"{ENVIRONMENTS}/{settings.backend}",
         "library": [library.package, library.version, library.python],
     }
-    yield from (Stage.CARDS, SignalBuild(model.files[ON_NODE].name, order))
+    # vLLM leaves too little memory to build in, and lets go early in SERVICES.
+    held = card is not None and card.uuid in allocation.held_by_models(node)
+    yield Stage.SERVICES if held else Stage.CARDS
+    yield SignalBuild(model.files[ON_NODE].name, order)
     yield from (Stage.SERVICES, SignalModel("signal model", order), service)
+
+
+def owner_reading(settings: Settings) -> dict[str, tuple[str, ...]]:
+    owner = settings.socket_owner
+    return {} if owner == "root" else {_OWNER: ("id", "--user", "--", owner)}
+
+
+def _check_owner(node: Node, owner: str) -> None:
+    """systemd would find out only after it had closed the live socket."""
+    certain = ("root", USER, *(user.name for user in node.settings["base"].users))
+    if owner not in certain and not node.reading(_OWNER):
+        raise BadInput(
+            f'tensorrt_socket_owner: the node has no account "{owner}". base_users can add it.'
+        )
 
 
 def _awaited(node: Node, settings: Settings) -> str | None:

@@ -9,7 +9,8 @@ from onnx import TensorProto
 from provision.api import Deferred, Note, Stage
 from provision.engine.blueprint import draw
 from provision.engine.roles import load_role
-from provision.errors import BadInput
+from provision.errors import BadInput, ProvisionError
+from provision.hardware.facts import Driver, GpuJob
 from tests.support import signal_models as models
 from tests.support.rigs import node_of, with_driver, with_facts
 
@@ -47,6 +48,26 @@ def test_only_the_switch_and_the_restart_interrupt_serving(model):
     assert {"cuda-bindings", "onnxruntime"} < found[
         "python-environment:tensorrt"
     ].resource.packages.keys()
+
+
+def test_it_builds_on_a_card_of_vllm_s_only_once_that_has_let_go(model):
+    """As release 0.1.0 leaves a node: vLLM on every card, and no record of it."""
+    node = trader(model)
+    gpus = node.facts.driver.gpus
+    jobs = tuple(GpuJob(gpu.uuid, "7", "vllm", "provision-vllm.service") for gpu in gpus)
+    node = with_facts(node, driver=Driver(node.facts.driver.version, gpus, jobs))
+    with pytest.raises(ProvisionError, match=r"given up by vLLM.*--role vllm"):
+        blueprint_of(node)
+    roles = [load_role(name) for name in ("nvidia", "vllm", "tensorrt")]
+    keys = [step.resource.key for step in draw(node, roles).steps]
+    assert keys.index("command:a first completion") < keys.index("signal-build:model.onnx")
+
+
+def test_a_mistyped_owner_does_not_take_the_socket_down(model):
+    node = trader(model, "tensorrt_socket_owner=engine")
+    with pytest.raises(BadInput, match='no account "engine"'):
+        steps(node)
+    assert UNIT in steps(with_facts(node, readings={"tensorrt-socket-owner": "1001"}))
 
 
 def test_another_model_tensorrt_or_card_is_another_build(model):
