@@ -114,7 +114,8 @@ def _serving(
         yield Note(_summary(server, shapes[server.demand.model]))
     if node.facts.burning_in:
         yield later("starting the server", "the burn-in has ended")
-    elif not node.facts.driver.gpus:
+    elif not (node.facts.driver.gpus and installed):
+        # The units' flags are for a new vLLM, which waits for its driver.
         yield later("starting the server", "the driver is loaded")
     else:
         yield Stage.SERVICES

@@ -85,12 +85,10 @@ def test_a_role_that_defers_withdraws_nothing():
 
 def test_what_is_deferred_is_still_owed():
     blueprint = blueprint_of(node_of("trader"))
-    owes = {
-        step["resource"]["name"]: step["owes"]
-        for step in blueprint.batch(blueprint.steps, [])["steps"]
-    }
-    assert "command:a CUDA kernel on each card" in owes["nvidia driver"]
-    assert "service:provision-vllm" in owes["vllm"]
+    sent = zip(blueprint.steps, blueprint.batch(blueprint.steps, [])["steps"], strict=True)
+    owes = {step.resource.key: wire["owes"] for step, wire in sent}
+    assert "command:a CUDA kernel on each card" in owes[DRIVER]
+    assert "service:provision-vllm" in owes["python-environment:vllm"]
 
 
 def test_the_cards_are_proven_before_vllm_takes_them():

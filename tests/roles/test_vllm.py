@@ -5,7 +5,7 @@ import functools
 
 import pytest
 
-from provision.api import Needs, Stage, allocation
+from provision.api import Library, Needs, Stage, allocation
 from provision.engine.blueprint import draw
 from provision.engine.roles import import_from_role, load_role
 from provision.errors import BadInput, ProvisionError
@@ -131,12 +131,28 @@ def test_models_go_to_the_model_disk_before_anything_is_interrupted(node):
     assert "RequiresMountsFor=/var/lib/vllm /models\n" in unit
     assert "provision-power.service" in unit
     assert "network-online" not in unit
+    assert "TIKTOKEN_RS_CACHE_DIR=/var/lib/vllm/" in unit
 
 
 def test_flags_suit_the_version(plan):
     assert "--allowed-origins" in plan(cards(1), driver="560.35.05", **SMALL).command()
     assert "--allowed-origins" not in plan(cards(1), driver="595.58.03", **SMALL).command()
     assert "--max-model-len 46059 " in plan(cards(1), vllm_version="0.11.0", **SMALL).unit()
+
+
+@pytest.mark.parametrize("burning_in", [False, True])
+def test_a_new_version_restarts_every_model_and_can_be_put_back(node, burning_in):
+    rig = node(cards(3), **BIG, **SECOND, vllm_version="0.19.1")
+    old = {"vllm": Library("vllm", "0.11.0", "3.12")}
+    blueprint = draw(with_facts(rig, libraries=old, burning_in=burning_in), [load_role("vllm")])
+    keys = [step.resource.key for step in blueprint.steps]
+    switch = keys.index("python-environment:vllm")
+    assert keys.index("fallback:of vLLM's version") < switch
+    assert blueprint.batch(blueprint.steps, [])["steps"][switch]["owes"] == [
+        "service:provision-vllm",
+        "service:provision-vllm-small",
+        "command:a first completion",
+    ]
 
 
 def test_arguments_stay_text(plan):

@@ -18,6 +18,9 @@ from .client import Failure, complete, request, served_model
 
 _POLL_SECONDS = 0.5
 _KEEPALIVE_SECONDS = 10
+# A prompt is counted only once it is read to its end, which can take minutes and holds up all
+# others. Until then, only the cache grows.
+_PROGRESS = re.compile(rb"(?m)^vllm:(?:(?:prompt|generation)_tokens_total|kv_cache_usage_perc).*")
 
 
 def supervise(
@@ -98,8 +101,8 @@ def _rest(server: "subprocess.Popen[bytes]", seconds: float) -> None:
 
 
 def _watch(server: "subprocess.Popen[bytes]", endpoint: str, seconds: int) -> None:
-    """/health can answer while inference hangs. A server that is only busy still makes tokens."""
-    before, deadline = _token_counts(endpoint), time.monotonic() + seconds
+    """/health can answer while inference hangs. A server that is only busy still gets on."""
+    before, deadline = _progress(endpoint), time.monotonic() + seconds
     while True:
         try:
             return complete(endpoint, seconds)
@@ -107,14 +110,14 @@ def _watch(server: "subprocess.Popen[bytes]", endpoint: str, seconds: int) -> No
             _rest(server, _POLL_SECONDS)
             if time.monotonic() < deadline:
                 continue
-            if _token_counts(endpoint) in ([], before):
+            if _progress(endpoint) in ([], before):
                 raise Failure(f"the server has made no token for {seconds} s: {error}") from None
             return None
 
 
-def _token_counts(endpoint: str) -> list[bytes]:
+def _progress(endpoint: str) -> list[bytes]:
     try:
         metrics = request(endpoint, "/metrics")
     except Failure:
         return []
-    return re.findall(rb"^vllm:(?:prompt|generation)_tokens_total.*", metrics, re.MULTILINE)
+    return _PROGRESS.findall(metrics)

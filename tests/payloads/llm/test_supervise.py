@@ -41,8 +41,10 @@ def failure(process, home):
     return (home / "log").read_text()
 
 
-def test_a_busy_server_is_left_alone_and_a_hung_one_is_not(supervise):
+@pytest.mark.parametrize("prompts", ["short", "long"])
+def test_a_busy_server_is_left_alone_and_a_hung_one_is_not(supervise, prompts):
     process, home = supervise()
+    (home / prompts).touch()
     wait_until((home / "ready").exists, 60, "the start")
     (home / "busy").touch()
     time.sleep(3)
