@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from provision.agent import disk
+from provision.agent.first_environment import set_aside
 
 USER = "provision-signal"
 UNIT = "provision-signal.service"
@@ -39,6 +40,16 @@ def point(link: Path, build: Path) -> None:
     draft.symlink_to(build.relative_to(link.parent))
     draft.replace(link)
     disk.sync_folder(link.parent)
+
+
+def follow_move(live: Path) -> None:
+    """What was built in a plain folder must not be run by the generation that replaced that."""
+    if not live.is_symlink():
+        return
+    for link in BUILDS.glob(f"*/{ENVIRONMENT}"):
+        if link.readlink() == live:
+            link.unlink()
+            link.symlink_to(set_aside(live.resolve()))
 
 
 def prune() -> None:

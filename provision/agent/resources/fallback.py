@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from provision.agent import disk, systemd
+from provision.agent.first_environment import set_aside
 from provision.agent.resources.file import File
 from provision.agent.resources.resource import Resource, State
 
@@ -43,7 +44,7 @@ class Fallback(Resource):
 
     def fix(self) -> None:
         stored = self._stored()
-        stored["files"] |= {path: File.snapshot(path) for path in self._unkept(stored)}
+        stored["files"] |= {path: self._copy(path) for path in self._unkept(stored)}
         stored["running"] = {unit: systemd.is_active(unit) for unit in self.units} | stored[
             "running"
         ]
@@ -56,6 +57,11 @@ class Fallback(Resource):
     @classmethod
     def restore(cls, name: str, before: Any) -> None:
         PATH.unlink(missing_ok=True)
+
+    def _copy(self, path: str) -> Any:
+        if Path(path).is_dir() and not Path(path).is_symlink():
+            return {"link": str(set_aside(Path(self.files[path])))}
+        return File.snapshot(path)
 
     def _stored(self) -> dict[str, Any]:
         text = disk.read(PATH)
@@ -71,5 +77,5 @@ class Fallback(Resource):
 
 def _differs(path: Path, wanted: str) -> bool:
     if path.is_dir():
-        return path.is_symlink() and str(path.readlink()) != wanted
+        return not path.is_symlink() or str(path.readlink()) != wanted
     return digest(disk.read(path) or "") != wanted

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from provision.agent import disk
+from provision.agent import disk, signal_builds
 from provision.agent.process import StepError, run
 from provision.agent.resources.resource import Resource, State
 from provision.agent.resources.upload import sha256_of
@@ -35,6 +35,7 @@ class SignalBuild(Resource):
         return self.expected() if whole else {"state": "damaged"}
 
     def fix(self) -> None:
+        signal_builds.follow_move(Path(self.order["environment"]))
         folder, draft = folder_for(self.order), BUILDS / "draft"
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)

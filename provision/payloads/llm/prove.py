@@ -109,6 +109,8 @@ def _roll_back(kept: dict[str, Any], seconds: int) -> str:
 def _restore(path: Path, before: dict[str, Any]) -> None:
     if not before:
         return path.unlink(missing_ok=True)
+    if path.is_dir() and not path.is_symlink():
+        return None  # The first environment, which was never replaced.
     draft = path.with_name(f".{path.name}.provision~")
     draft.unlink(missing_ok=True)
     if "link" in before:

@@ -1,0 +1,42 @@
+"""What ran in release 0.1.0's environments can still run once they are replaced."""
+
+import json
+
+import pytest
+
+from provision.agent import environments, signal_builds
+from provision.agent.resources import fallback
+from provision.payloads.llm import prove
+
+
+@pytest.fixture
+def folders(tmp_path, monkeypatch):
+    live, new = tmp_path / "envs/e", tmp_path / "generations/e/2"
+    for folder, version in ((live, "old"), (new, "new")):
+        folder.mkdir(parents=True)
+        (folder / "version").write_text(version)
+    monkeypatch.setattr(environments, "ENVIRONMENTS", str(live.parent))
+    return live, new
+
+
+@pytest.mark.parametrize("switched", [True, False])
+def test_vllm_is_rolled_back_to_it(folders, tmp_path, monkeypatch, switched):
+    live, new = folders
+    monkeypatch.setattr(fallback, "PATH", tmp_path / "fallback.json")
+    monkeypatch.setattr(prove.systemd, "read", lambda *argv: "")
+    fallback.Fallback("of the version", {str(live): str(new)}, ()).fix()
+    if switched:
+        environments.switch("e", new)
+    prove._roll_back(json.loads(fallback.PATH.read_text()), 1)
+    assert (live / "version").read_text() == "old"
+
+
+def test_the_live_engine_keeps_the_tensorrt_that_built_it(folders, tmp_path, monkeypatch):
+    live, new = folders
+    monkeypatch.setattr(signal_builds, "BUILDS", tmp_path / "builds")
+    link = tmp_path / "builds/live/environment"
+    link.parent.mkdir(parents=True)
+    link.symlink_to(live)
+    environments.switch("e", new)
+    signal_builds.follow_move(live)
+    assert (link / "version").read_text() == "old"
