@@ -21,6 +21,7 @@ from provision.ssh.handshake import Unreachable
 _SERVING_UNITS = ("provision-vllm*", "provision-signal*")
 _RECONNECT_SECONDS = 1800
 _RETRY_SECONDS = 5
+_UNFIT_PYTHON = {"python": "doesn't run", "torch": "has no torch", "3.10": "is older than 3.10"}
 _RUNNING = 'burnin: a burn-in is already running. "provision burnin stop" ends it.'
 
 
@@ -120,8 +121,7 @@ def _refuse_if_in_use(node: Node, uuids: list[str]) -> None:
 def _refuse_if_unready(survey: control.Survey, settings: Settings) -> None:
     if survey.running:
         raise ProvisionError(_RUNNING)
-    if {"python", "torch"} & {*survey.lacking}:
-        problem = "doesn't run" if "python" in survey.lacking else "has no torch"
+    if problem := next(filter(None, map(_UNFIT_PYTHON.get, survey.lacking)), None):
         raise ProvisionError(
             f"burnin: it needs PyTorch, and {settings.python} {problem}. The role pytorch "
             "provides it, or burnin_python can name an interpreter that has it."

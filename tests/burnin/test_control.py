@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from provision.burnin import control, record
+from provision.engine.burn_in import _refuse_if_unready
 from provision.errors import Outcome, ProvisionError
 from provision.payloads.burnin.layout import Settings
 from tests.burnin.nodes import LocalNode, verdict_of, wait_for
@@ -139,3 +141,12 @@ def test_a_node_without_the_role_names_it(node):
     assert control.status(node) is None
     with pytest.raises(ProvisionError, match="--role burnin"):
         control.start(node, LONG)
+
+
+def test_a_python_that_is_too_old_for_the_loads_is_named(tmp_path):
+    node = LocalNode(tmp_path)
+    as_3_8 = "import sys; sys.version_info = (3, 8); del sys.argv[:2]; exec(sys.argv[0])"
+    node.install("old-python", f'#!/bin/sh\nexec {sys.executable} -c "{as_3_8}" "$@"')
+    settings = Settings(1, gpus=1, python=str(tmp_path / "bin/old-python"))
+    with pytest.raises(ProvisionError, match=r"old-python is older than 3\.10"):
+        _refuse_if_unready(control.survey(node, settings), settings)

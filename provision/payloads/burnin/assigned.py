@@ -18,6 +18,12 @@ def container_environment() -> dict[str, str]:
     return {**dict(entry.partition("=")[::2] for entry in entries), **os.environ}
 
 
+def library_environment() -> dict[str, str]:
+    """Some containers find the driver's libraries by nothing else."""
+    path = container_environment().get("LD_LIBRARY_PATH")
+    return {"LD_LIBRARY_PATH": path} if path else {}
+
+
 def assigned(uuids: Sequence[str], environment: Mapping[str, str]) -> list[str]:
     """A privileged container sees every card of its host, and a scheduler may share one out."""
     cards = list(uuids)

@@ -3,6 +3,7 @@
 import argparse
 import gzip
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from . import store, systemd
+from .assigned import library_environment
 from .layout import EVENTS, FAULTS, FINISH, HEADER, NOT_INSTALLED, PREPARE, VERDICT, Settings
 
 START_SECONDS = 120
@@ -18,7 +20,8 @@ STOP_SECONDS = 180
 PROGRAM = Path(__file__).resolve().parent
 # Prints each library that an interpreter lacks, without the seconds that importing it takes.
 _LACKING = (
-    "import importlib.util as u, sys; print(*(n for n in sys.argv[1:] if not u.find_spec(n)))"
+    "import importlib.util as u, sys; print(*(n for n in sys.argv[1:] if not u.find_spec(n)));"
+    "sys.version_info < (3, 10) and print('3.10')"
 )
 
 
@@ -34,7 +37,8 @@ def survey(state: Path, settings: Settings) -> None:
             lacking.append("python")
     if settings.python and "python" not in lacking and not systemd.is_present():
         argv = [settings.python, str(PROGRAM), "list-gpus"]
-        listed = subprocess.run(argv, capture_output=True, text=True, timeout=60)
+        env = {**os.environ, **library_environment()}
+        listed = subprocess.run(argv, env=env, capture_output=True, text=True, timeout=60)
         cards = [line for line in listed.stdout.splitlines() if line.startswith("GPU-")]
     found = {
         "running": state.is_dir() and store.is_running(state),

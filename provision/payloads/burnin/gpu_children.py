@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, ClassVar
 
+from .assigned import library_environment
 from .layout import LINKS, NOT_INSTALLED, PRODUCTS, SAMPLER, Settings
 from .process import Process
 from .recorder import Recorder
@@ -37,7 +38,7 @@ class Child(ABC):
         self.finished = False
         self._expect_word_within(settings.prepare_seconds)
         argv = [settings.python or sys.executable, str(PROGRAM), command]
-        self._process = Process(argv, recorder.folder, niceness, env)
+        self._process = Process(argv, recorder.folder, niceness, {**library_environment(), **env})
 
     def poll(self) -> None:
         if not self.alive:
@@ -112,7 +113,8 @@ class Worker(Child):
     NICENESS = 5  # Below the sampler and above stress-ng, so that the card is kept fed.
     ENVIRONMENT: ClassVar = {
         "OMP_NUM_THREADS": "1",
-        # The exchange stays within this machine.
+        # The exchange stays within this machine, though a cluster's /etc/nccl.conf insists on IB.
+        "NCCL_NET": "Socket",
         "NCCL_SOCKET_IFNAME": "lo",
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_IB_DISABLE": "1",
@@ -124,7 +126,8 @@ class Worker(Child):
         # By UUID, because CUDA and NVML number the cards differently.
         env = {**env, **self.ENVIRONMENT, "CUDA_VISIBLE_DEVICES": uuid}
         super().__init__(uuid, "load-gpu", self.NICENESS, env, recorder, settings)
-        self.started = self._exchanging = False
+        self.started = self._imported = self._exchanging = False
+        self._last_words = ""
         self._work: Message = {"counts": {}}
 
     @property
@@ -143,6 +146,9 @@ class Worker(Child):
         super().discard()
 
     def _blame(self, kind: str, text: str) -> None:
+        if kind == "died" and not self._imported:  # It had not touched the card.
+            kind, text = "unable", f"PyTorch did not load: {text}"
+        text = self._last_words or text
         # One that waits for a faulty peer is not at fault itself.
         self._recorder.event("stalled" if self._exchanging else kind, self.device, text)
 
@@ -150,6 +156,10 @@ class Worker(Child):
         kind = message["kind"]
         if kind == "checked":
             self._work = message["data"]
+        elif kind == "imported":
+            self._imported = True
+        elif kind == "dying":
+            self._last_words = message["text"]
         elif kind in ("exchanging", "exchanged"):
             self._exchanging = kind == "exchanging"
             # Longer, so that a hung peer is found out first.

@@ -33,8 +33,12 @@ def why_unusable(device: str) -> str:
     if not torch.cuda.is_available():
         return f"{build} sees no card. It may be built for the CPU, or for a newer driver."
     major, minor = torch.cuda.get_device_capability()
-    built_for = [int(re.sub(r"\D", "", name)) for name in torch.cuda.get_arch_list()]
-    if built_for and 10 * major + minor < min(built_for):
+    built_for = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    # Machine code runs on later cards of its own major version, and PTX on any later card.
+    if built_for and not any(
+        (10 * major if form == "sm" else 0) <= int(capability) <= 10 * major + minor
+        for form, capability in built_for
+    ):
         return f"{build} has no kernels for compute capability {major}.{minor}."
     return ""
 
@@ -61,7 +65,7 @@ class Loads:
         self._device = device
         dtype, type_name = number_type(device)
         free, _ = vram(device)
-        order, terms = shape_for(free, dtype.itemsize)
+        order, terms = shape_for(free, torch.finfo(dtype).bits // 8)
         self._kind = f"{type_name} products of {order}x{order}x{terms}"
         self.products = Products(device, dtype, order, terms)
         self._copy_bytes = min(LARGEST_COPY, 1 << (free // 256).bit_length() - 1)

@@ -6,6 +6,8 @@ import threading
 import time
 from typing import Any
 
+import torch
+
 from . import schedule
 from .checker import WrongResult
 from .gpu_loads import Loads, why_unusable
@@ -54,6 +56,15 @@ def _work(loads: Loads, orders: Orders) -> None:
 
 
 def main(device: str) -> int:
+    say("imported")
+    try:
+        return _load(device)
+    except RuntimeError as error:  # CUDA's and NCCL's advice follows, and would bury the cause.
+        say("dying", text=str(error).partition("\n")[0][:300])
+        raise
+
+
+def _load(device: str) -> int:
     if problem := why_unusable(device):
         say("unable", text=problem)
         say("finished")
@@ -67,8 +78,8 @@ def main(device: str) -> int:
         if len(order["members"]) > 1:
             loads.join(order["members"], order["rank"])
         loads.fill()
-    except WrongResult as error:
-        say("wrong", text=str(error))
+    except (WrongResult, torch.cuda.OutOfMemoryError) as error:  # Somebody took the memory.
+        say("wrong" if isinstance(error, WrongResult) else "unable", text=str(error)[:300])
         say("finished")
         return 1
     _work(loads, orders)

@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from . import host, schedule, store, systemd
-from .assigned import container_environment
 from .gpu_children import Sampler, Worker
 from .heat import HeatGuard
 from .kernel_log import KernelLog
@@ -87,8 +86,6 @@ class Supervisor:
 
     def _worker_environment(self, cards: int) -> dict[str, str]:
         env = {}
-        if path := container_environment().get("LD_LIBRARY_PATH"):
-            env["LD_LIBRARY_PATH"] = path
         room = host.shared_memory_bytes()
         if cards > 1 and room < SHARED_MEMORY_A_PAIR * cards * cards:
             text = f"/dev/shm has only {room >> 20} MiB, so cards with no direct link used sockets."

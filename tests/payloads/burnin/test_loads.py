@@ -1,5 +1,6 @@
 """What a card would do differently from the CPU: FP16, truncating sums, real sizes, one clock."""
 
+import json
 import math
 import os
 import runpy
@@ -12,7 +13,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from provision.payloads.burnin import gpu_loads, products, schedule
+from provision.payloads.burnin import gpu_loads, gpu_worker, products, schedule
 from provision.payloads.burnin.patterns import Patterns
 from tests.burnin.cards import CHECKOUT
 from tests.standins.gpu_python import nvml_library, standin_rig
@@ -87,10 +88,43 @@ def test_one_bit_that_flips_while_it_waits_is_found():
 def test_a_pytorch_that_cannot_run_the_card_is_named(monkeypatch, available, capability, said):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: available)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
-    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "compute_120"])
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_80", "sm_90a", "compute_120"])
     why = gpu_loads.why_unusable("cuda")
     assert said in why and bool(why) == bool(said)
     assert gpu_loads.number_type("cuda")[1] == ("FP32" if capability == (6, 1) else "FP16")
+
+
+@pytest.mark.parametrize(
+    ("capability", "usable"), [((8, 9), True), ((9, 0), True), ((10, 0), False), ((12, 0), False)]
+)
+def test_a_card_that_is_newer_than_pytorch_is_not_faulty(monkeypatch, capability, usable):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_50", "sm_86", "sm_90"])
+    assert (gpu_loads.why_unusable("cuda") == "") == usable
+
+
+def test_a_worker_says_what_kills_it(monkeypatch, capsys):
+    def uncorrectable(*_):
+        raise RuntimeError("CUDA error: uncorrectable ECC error\nFor debugging consider")
+
+    monkeypatch.setattr(gpu_loads, "Products", uncorrectable)
+    monkeypatch.setattr(gpu_worker, "Orders", list)
+    with pytest.raises(RuntimeError):
+        gpu_worker.main("cpu")
+    last = json.loads(capsys.readouterr().out.splitlines()[-1])
+    assert last == {"kind": "dying", "text": "CUDA error: uncorrectable ECC error"}
+
+
+def test_a_card_whose_memory_was_taken_is_not_faulty(monkeypatch, capsys):
+    def out_of_memory(*_):
+        raise torch.cuda.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(gpu_loads, "Products", out_of_memory)
+    monkeypatch.setattr(gpu_worker, "Orders", list)
+    gpu_worker.main("cpu")
+    said = [json.loads(line) for line in capsys.readouterr().out.splitlines() if line]
+    assert [message["kind"] for message in said] == ["imported", "unable", "finished"]
 
 
 @given(st.integers(1, 30 * 86400), st.booleans())
