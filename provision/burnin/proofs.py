@@ -19,6 +19,7 @@ WHEN_FAILED = {
 }
 
 COOL_CORE_CELSIUS = 75
+HBM_CELSIUS = 95
 # At its power limit a card's clock wanders from second to second, so medians are compared.
 SLOW_WINDOW, BRIEF_WINDOW, BRIEF_FACTOR = 60, 5, 3
 FEWEST_SAMPLES = 2
@@ -119,6 +120,9 @@ def _headroom(run: Evidence, uuid: str) -> Shown:
     if memory_limit:
         room = memory_limit - trace["memory_celsius"]
         rooms[f"its memory's limit of {memory_limit} °C"] = room, least
+    elif run.is_log:  # No field gives the limit, and only HBM reports its temperature.
+        room = HBM_CELSIUS - trace["memory_celsius"]
+        rooms[f"an assumed memory limit of {HBM_CELSIUS} °C"] = room, 1
     measured = {name: pair for name, pair in rooms.items() if np.isfinite(pair[0]).any()}
     if not measured:
         return _too_few(run, uuid, "celsius", "temperature")

@@ -26,6 +26,7 @@ FAILED, NOT_PROVEN = Outcome.FAILED, Outcome.NOT_PROVEN
 LEAST_VRAM_PERCENT = 90
 GAPS_WITHOUT_WORK = 3
 
+_PROVING_SENSORS = {"sm_mhz": "SM clock", "reasons": "throttle reasons", "watts": "power"}
 _INCIDENTS = {
     "wrong": (FAILED, "wrong results"),
     "died": (FAILED, "its process died"),
@@ -180,6 +181,18 @@ def gaps(run: Evidence) -> Iterator[Finding]:
         elif run.ending == "completed" and len(times) < max(1, run.seconds // 2):
             text = f"only {len(times)} samples in {duration(run.seconds)}."
             yield run.finding(NOT_PROVEN, device, text)
+        elif device != HOST and run.has_thresholds:
+            yield from _silent_sensors(run, device, span)
+
+
+def _silent_sensors(run: Evidence, uuid: str, span: Span) -> Iterator[Finding]:
+    """A sick card answers some queries with errors. Its proofs would rest on what came before."""
+    for column, sensor in _PROVING_SENSORS.items():
+        times, _ = run.traces[uuid].between(column, span)
+        seconds, since = _longest_gap(times, span)
+        if len(times) and seconds > run.settings.gap_seconds:
+            text = f"no samples of {sensor} for {duration(seconds)}, {run.when(since)}."
+            yield run.finding(NOT_PROVEN, uuid, text, since)
 
 
 def unchecked_job(run: Evidence) -> Iterator[Finding]:

@@ -64,6 +64,8 @@ _BITS = {
 }
 _READINGS = {*_BITS, *(field for fields in _FIELDS.values() for field in fields)}
 _IDENTITIES = ("uuid", "pci.bus_id", "index", "serial")
+_MAYBE_HEADING = re.compile(r"\.[a-z]")  # Quick, and true of every field that we read.
+_AS_EXCEL_SAVES = re.compile(r"(\d\d):(\d\d\.\d)")  # Minutes and seconds, with no hour or date.
 _LOST = re.compile(r"GPU is lost|Unable to determine the device handle|GPU requires reset")
 
 
@@ -77,9 +79,15 @@ def read_log(path: Path, settings: Settings) -> Evidence:
 
 
 def _field(heading: str) -> str:
-    name = heading.partition("[")[0].strip(' "\t').lower().removeprefix("gpu_")
+    name = heading.partition("[")[0].strip(' "\t\ufeff').lower().removeprefix("gpu_")
     name = name.replace("clocks_throttle_", "clocks_event_").replace("clocks.current.", "clocks.")
     return {"bus_id": "pci.bus_id"}.get(name, name)
+
+
+def _heading(line: str) -> list[str]:
+    """Its fields, if the line is one."""
+    fields = [_field(heading) for heading in line.split(",")]
+    return fields if _READINGS.intersection(fields) and "--query-gpu" not in line else []
 
 
 @functools.lru_cache(1 << 16)
@@ -103,29 +111,46 @@ class _Log:
         self._lost: dict[str, tuple[float, str]] = {}
         self._unread = self._place = 0
         self._origin: float | None = None
-        self._t = 0.0
-        self._started = ""
-        lines = (line.strip() for line in iter(lambda: file.readline(_LONGEST_LINE), ""))
-        heading = self._read_heading(lines)
+        self._t = self._clock = 0.0
+        self._started = self._odd_stamp = ""
+        lines = self._whole_lines(file)
+        self._read_heading(lines)
         for line in filter(None, lines):
-            if line != heading:  # Each start of nvidia-smi prints it again.
+            if not (_MAYBE_HEADING.search(line) and (fields := _heading(line))):
                 self._read(line)
+            elif fields != self._fields:  # Each start of nvidia-smi prints a heading.
+                raise BadInput(
+                    f"{path} holds logs with different columns. Split it at each heading, "
+                    "and give the parts one at a time."
+                )
 
-    def _read_heading(self, lines: Iterator[str]) -> str:
+    def _whole_lines(self, file: TextIO) -> Iterator[str]:
+        """Less a last line that was cut in its last cell, where a margin of 26 would read as 2."""
+        above = ""
+        for line in iter(lambda: file.readline(_LONGEST_LINE), ""):
+            cell = line.rpartition(",")[2].strip()
+            is_short = len(cell) < len(above) and cell != "Active"
+            if is_short and not line.endswith("\n") and not _LOST.search(line):
+                self._unread += 1
+            else:
+                yield line.strip()
+            above = "" if _MAYBE_HEADING.search(line) else cell
+
+    def _read_heading(self, lines: Iterator[str]) -> None:
         first = ""
         for _, line in zip(range(20), filter(None, lines), strict=False):  # A pasted prompt, say.
             first = first or line
-            self._fields = [_field(heading) for heading in line.split(",")]
-            if _READINGS.intersection(self._fields) and "--query-gpu" not in line:
-                self._readings = [n for n, field in enumerate(self._fields) if field in _READINGS]
-                return line
+            if fields := _heading(line):
+                self._fields: list[str] = fields
+                self._readings = [n for n, field in enumerate(fields) if field in _READINGS]
+                return
         why = "it has no heading that names a temperature, clock, power or throttle field"
         if not first:
             why = "it is empty"
         elif "\0" in first:
             why = "it is binary or UTF-16; save it as UTF-8"
-        elif ";" in first:
-            why = "its columns are parted by semicolons, not commas"
+        elif ";" in first or "\t" in first:
+            why = "its columns are parted by semicolons or tabs, not commas"
         raise BadInput(
             f"{self._path} can't be judged as a log from nvidia-smi: {why}. "
             f"Record one, without noheader, like this: {EXAMPLE}"
@@ -153,19 +178,27 @@ class _Log:
         self._rows[device].extend([self._t, *(_number(cells[n]) for n in self._readings)])
 
     def _read_time(self, stamp: str) -> bool:
-        try:
-            moment = datetime.fromisoformat(stamp.replace("/", "-")).replace(tzinfo=None)
-        except ValueError:
+        if (seconds := self._seconds(stamp)) is None:
+            self._odd_stamp = self._odd_stamp or stamp[:40]
             return False
-        seconds = (moment - _EPOCH).total_seconds()
         first = self._origin is None
         if self._origin is None:
             self._origin, self._started = seconds, stamp
         # It is local time, which goes back each autumn.
         self._origin = min(self._origin, seconds - self._t)
-        before, self._t = self._t, seconds - self._origin
-        self._place = 0 if first or self._t - before > _SAME_TICK_SECONDS else self._place + 1
+        self._t = seconds - self._origin
+        step, self._clock = abs(seconds - self._clock), seconds
+        self._place = 0 if first or step > _SAME_TICK_SECONDS else self._place + 1
         return True
+
+    def _seconds(self, stamp: str) -> float | None:
+        if short := _AS_EXCEL_SAVES.fullmatch(stamp):
+            return self._clock + round(60 * int(short[1]) + float(short[2]) - self._clock, 1) % 3600
+        try:
+            moment = datetime.fromisoformat(stamp.replace("/", "-")).replace(tzinfo=None)
+        except ValueError:
+            return None
+        return (moment - _EPOCH).total_seconds() if stamp.count(":") > 1 else None
 
     def _device(self, row: dict[str, str]) -> str:
         def cell(field: str) -> str:
@@ -198,6 +231,12 @@ class _Log:
         for column, fields in _FIELDS.items():
             if field := next((field for field in fields if field in given), None):
                 columns[column] = given[field] / (1000 if column.endswith("_ms") else 1)
+        if not {"timestamp", *_IDENTITIES} & {*self._fields}:
+            # Several cards' running totals, taken as one's, would seem to rise and fall.
+            totals = [name for name in columns if name.startswith("ecc_") or name.endswith("_ms")]
+            for name in totals:
+                if (np.diff(columns[name]) < 0).any():
+                    del columns[name]
         flags = [
             np.nan_to_num(given[field]) * bit for field, bit in _BITS.items() if field in given
         ]
@@ -214,6 +253,8 @@ class _Log:
     def evidence(self, settings: Settings) -> Evidence:
         if not self._cards:
             why = "no line could be read" if self._unread else "it has no samples"
+            if self._odd_stamp:
+                why += f', as its timestamps ("{self._odd_stamp}") were changed or cut'
             raise BadInput(f"{self._path}: {why}. Give the file as nvidia-smi wrote it: {EXAMPLE}")
         traces = defaultdict(Trace, {device: self._trace(device) for device in self._cards})
         events = [Event(0, "card", device, data=card) for device, card in self._cards.items()]

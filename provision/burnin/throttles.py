@@ -33,7 +33,11 @@ class Throttle:
 
 
 def are_measurable(run: Evidence, uuid: str) -> bool:
-    columns = ("reasons", *(counter for _, counter in REASONS.values() if counter))
+    """The power cap's counter alone says nothing of the protective reasons."""
+    columns = (
+        "reasons",
+        *(name for bit, (_, name) in REASONS.items() if name and bit != POWER_CAP),
+    )
     return any(len(run.values(uuid, column, run.loaded)) for column in columns)
 
 

@@ -68,6 +68,7 @@ def test_a_healthy_log_is_inconclusive_whatever_its_power(judged):
         (f"{NEW}_counters.sw_thermal_slowdown [us]", "0 us", "250000 us", "slowdown for 0.25 s"),
         ("temperature.gpu", "70", "91", "1 °C above an assumed limit of 90 °C"),
         ("temperature.gpu.tlimit", "20", "-1", "1 °C above its own limit"),
+        ("temperature.memory", "94", "99", "4 °C above an assumed memory limit of 95 °C"),
         ("power.draw [W]", "99 W", "[GPU is lost]", "lost after 10 s"),
     ],
 )
@@ -89,8 +90,21 @@ def test_any_one_column_can_fail_a_card(judged, field, usual, odd, said, told_ap
         lambda text: text.replace(", ", ",") + "\n\n",
         lambda text: "$ nvidia-smi --query-gpu=timestamp,temperature.gpu --format=csv\n" + text,
         lambda text: text + text.partition("\n")[0],
+        lambda text: text + "\ufeff" + text.partition("\n")[0].replace(", ", ","),
+        lambda text: re.sub(r"2026/03/01 09:(\d\d:\d\d\.\d)\d\d", r"\1", text),
+        str.rstrip,
     ],
-    ids=["nounits", "new names", "Windows", "spreadsheet", "pasted", "restarted"],
+    ids=[
+        "nounits",
+        "new names",
+        "Windows",
+        "spreadsheet",
+        "pasted",
+        "restarted",
+        "joined",
+        "Excel",
+        "no last newline",
+    ],
 )
 def test_a_log_as_people_save_it(judged, saved):
     log = a_log(odd={f"{OLD}.active": "0x44"})
@@ -103,6 +117,32 @@ def test_a_torn_line_is_counted_and_a_lost_card_is_named(judged):
     verdict = judged(f"{log}{lost}2026/03/01 09:0")
     assert "lost" in verdict.cards[1].findings[0]
     assert "1 line(s) could not be read." in verdict.details
+
+
+@pytest.mark.parametrize(
+    "fields", [{"temperature.gpu.tlimit": "26"}, {"temperature.gpu": "50", "uuid": "GPU-a{card}"}]
+)
+def test_a_last_cell_that_was_cut_is_no_reading_and_no_card(judged, fields):
+    verdict = judged(a_log(fields)[:-2])
+    assert (verdict.outcome, len(verdict.cards)) == (NOT_PROVEN, 2)
+
+
+def test_cards_keep_their_order_when_the_clock_goes_back(judged):
+    assert len(judged(2 * a_log({"temperature.gpu": "50"})).cards) == 2
+
+
+def test_excel_s_timestamps_run_on_past_the_hour(judged):
+    assert judged("timestamp,temperature.gpu\n59:00.1,50\n00:00.1,50\n01:00.1,50\n").seconds == 121
+
+
+def test_the_totals_of_cards_that_cannot_be_told_apart_are_no_errors(judged):
+    fields = {"temperature.gpu": "50", "ecc.errors.uncorrected.aggregate.total": "{card}"}
+    assert judged(a_log(fields, timestamps=False)).outcome is NOT_PROVEN
+
+
+def test_the_power_cap_s_counter_proves_nothing_of_throttling(judged):
+    verdict = judged(a_log({f"{NEW}_counters.sw_power_cap [us]": "0 us"}))
+    assert verdict.cards[0].proofs[1].standing == "not measurable"
 
 
 def test_a_real_capture(judged):
@@ -121,7 +161,10 @@ def test_a_real_capture(judged):
         (a_log().partition("\n")[0], "it has no samples"),
         (a_log().encode("utf-16"), "UTF-16"),
         (a_log().replace(",", ";"), "semicolons"),
-        (a_log().replace("2026/03/01", "1.3.26"), "no line could be read"),
+        (a_log().replace("2026/03/01", "1.3.26"), "timestamps ..1.3.26 09:00:00.100"),
+        (re.sub(r":\d\d\.\d+,", ",", a_log()), "timestamps ..2026/03/01 09:00"),
+        (a_log().replace(", ", "\t"), "tabs"),
+        (a_log({"temperature.gpu": "60"}) + a_log({"utilization.gpu": "99"}), "different columns"),
         ("index, temperature.gpu\n" + "".join(f"{n}, 50\n" for n in range(99)), "over 64 cards"),
     ],
     ids=lambda value: value[:20],
