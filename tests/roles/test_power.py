@@ -14,6 +14,8 @@ GPUS = (
     Gpu("0000:0a:00.0", "GPU-bb", "NVIDIA GeForce RTX 3090 Ti"),
     Gpu("0000:0b:00.0", "GPU-cc", "Tesla P40"),
 )
+# The example sets these.
+UNSET = ("nvidia_power_limit=", "nvidia_circuit=")
 RANGES = """GPU-aa, 350.00, 350.00, 100.00, 375.00, 2100
 GPU-bb, 450.00, 450.00, 100.00, 480.00, 2100
 GPU-cc, 250.00, 250.00, 125.00, 250.00, 1531
@@ -23,7 +25,9 @@ GPU-cc, 250.00, 250.00, 125.00, 250.00, 1531
 def mixed(*overrides):
     cards = tuple(map(Card, (gpu.address for gpu in GPUS), (0x2204, 0x2203, 0x1B38)))
     facts = {"cards": cards, "driver": Driver("580.95.05", GPUS)}
-    return with_facts(node_of("trader", *overrides), **facts, readings={"nvidia_power": RANGES})
+    return with_facts(
+        node_of("trader", *UNSET, *overrides), **facts, readings={"nvidia_power": RANGES}
+    )
 
 
 def items(node):
@@ -89,7 +93,7 @@ def test_the_proposed_setting_can_be_pasted_and_then_fits():
 
 def test_a_fresh_node_gets_its_budget_before_the_driver():
     circuit = "nvidia_circuit={volts: 120, amps: 15}"
-    assert notes(node_of("trader", circuit))[-1].endswith("nvidia_power_limit: 345")
-    limited = node_of("trader", circuit, "nvidia_power_limit=300")
+    assert notes(node_of("trader", *UNSET, circuit))[-1].endswith("nvidia_power_limit: 345")
+    limited = node_of("trader", *UNSET, circuit, "nvidia_power_limit=300")
     assert "is enough: about 1278 W" in notes(limited)[-1]
     assert isinstance(items(limited)[0], Deferred)
