@@ -5,7 +5,7 @@ import functools
 
 import pytest
 
-from provision.api import Library, Needs, Stage, allocation
+from provision.api import Library, Needs, Node, Stage, allocation
 from provision.engine.blueprint import draw
 from provision.engine.roles import import_from_role, load_role
 from provision.errors import BadInput, ProvisionError
@@ -153,6 +153,15 @@ def test_a_new_version_restarts_every_model_and_can_be_put_back(node, burning_in
         "service:provision-vllm-small",
         "command:a first completion",
     ]
+
+
+def test_the_old_version_never_gets_the_new_one_s_flags(node, monkeypatch):
+    rig = node(cards(3), **BIG, vllm_version="0.19.1")
+    rig = with_facts(rig, libraries={"vllm": Library("vllm", "0.11.0", "3.12")})
+    monkeypatch.setattr(Node, "has_driver", False)
+    items = list(load_role("vllm").resources(rig, rig.settings["vllm"]))
+    assert Stage.SERVICES not in items
+    assert items[-1].what == "starting the server"
 
 
 def test_arguments_stay_text(plan):
