@@ -63,7 +63,7 @@ class Editor:
 
     @collector_paused()
     def remove(self, name: str) -> list[str]:
-        """Gives those of its groups that still have hosts."""
+        """Gives the widest of its groups that still have hosts: any may be a cluster."""
         if not self.path.exists():
             raise BadInput(f"{self.path}: no such inventory.")
         with locked(*self._files()):
@@ -84,7 +84,9 @@ class Editor:
             self._confirm(texts | changed, expected)
             for file, text in changed.items():
                 replace_text(file, text)
-        return [group for group in sorted(groups - {"all", "ungrouped"}) if expected.members(group)]
+        lineage = set(expected.lineage(groups)) - {"all", "ungrouped"}
+        widest = (group for group in lineage if not expected.groups[group].parents & lineage)
+        return sorted(filter(expected.members, widest))
 
     def _files(self) -> list[Path]:
         return list(inventory_files(self.path)) or [self.path / DEFAULT_FILES[0]]

@@ -49,7 +49,8 @@ def target_of(host: Host) -> Target:
     _one_of(host, "become_user", "root")
     local = connection == "local"
     key_file = _read(host, "key_file")
-    python = _read(host, "python") or "auto"
+    # A bare name is looked up in PATH anyway.
+    python = (_read(host, "python") or "auto").removeprefix("/usr/bin/env ").strip()
     return Target(
         name=host.name,
         address=host.name if local else _address(host),

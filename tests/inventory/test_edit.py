@@ -264,3 +264,9 @@ def test_ini_a_host_in_a_range_stays(site):
     with pytest.raises(BadInput, match=r"hosts.ini:2: .* range"):
         remove_node(Path("hosts.ini"), "gpu2")
     assert "gpu2 a=1" in Path("hosts.ini").read_text()
+
+
+def test_removing_a_node_names_the_group_that_holds_all_its_peers(tmp_path):
+    path = tmp_path / "hosts.ini"
+    path.write_text("[left]\na\n[right]\nb\n[rack:children]\nleft\nright\n")
+    assert remove_node(path, "a") == ["rack"]

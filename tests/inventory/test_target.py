@@ -97,3 +97,7 @@ def test_refusals(target, line, words):
     assert message.startswith(f"host_vars/gpu1.yml:1: {line.split(':')[0]}: ")
     assert words in message
     assert "hunter2" not in message
+
+
+def test_an_interpreter_may_be_named_through_env(target):
+    assert target("ansible_python_interpreter: /usr/bin/env python3.12").python == "python3.12"
