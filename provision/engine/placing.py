@@ -6,22 +6,27 @@ from typing import TYPE_CHECKING
 from provision.agent.resources.absent_packages import AbsentPackages
 from provision.agent.resources.user import User
 from provision.api import Consent, Harm, Item, Node, Resource, Stage
-from provision.engine.guarded import guarded_keys
+from provision.engine.guarded import guarded_keys, refuse_unprovable, sshd_restart
+from provision.engine.roles import ORDER
 from provision.errors import ProvisionError
 
 if TYPE_CHECKING:
     from provision.engine.blueprint import Step
 
 _NO_SHELL = ("/nologin", "/false")
+_EDITS = ("line:", "link:", "absence:", "attributes:", "upload:", "text-block:")
 
 
-def placed(items: Sequence[Item], node: Node, stage: Stage) -> Iterator[Item]:
+def placed(role: str, items: Sequence[Item], node: Node, stage: Stage) -> Iterator[Item]:
     """`stage` holds until the role names another."""
     login = node.login
     accounts = (login.user, login.configured_user) if login else ()
-    guarded = guarded_keys([item for item in items if isinstance(item, Resource)], accounts)
+    resources = [item for item in items if isinstance(item, Resource)]
+    refuse_unprovable(resources)
+    restart = sshd_restart(role, resources)
+    guarded = guarded_keys([*resources, *restart], accounts)
     yield stage
-    for item in items:
+    for item in (*items, *restart):
         if isinstance(item, Stage):
             stage = item
         if guarded and isinstance(item, Resource) and item.key in guarded and not stage.guarded:
@@ -50,10 +55,15 @@ def _consents(resource: AbsentPackages | User, node: Node) -> Iterator[Consent]:
 def refuse_rivalry(claims: Mapping[str, "Step"]) -> None:
     """Each run would undo an edit of a file that a role writes whole."""
     for key, step in claims.items():
-        if key.startswith(("line:", "link:", "absence:", "attributes:", "upload:")):
+        if key.startswith(_EDITS):
             writer = claims.get(f"file:{step.resource.name}")
             if writer and writer.role != step.role and writer.resource.reverts:
+                advice = (
+                    "Use that role's settings, or override its template."
+                    if writer.role in ORDER
+                    else "Have that role set only its own lines, as lineinfile does."
+                )
                 raise ProvisionError(
                     f"{step.role}: {step.resource.name} is written whole by the role "
-                    f"{writer.role}. Use that role's settings, or override its template."
+                    f"{writer.role}. {advice}"
                 )

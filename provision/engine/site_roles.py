@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from provision.agent.resources.handler import Handler
+from provision.agent.resources.sshd import Sshd
 from provision.api import Item, Node, Note, Resource, RoleSettings, Site, Stage
 from provision.api.templates import OURS
 from provision.engine import roles
@@ -69,11 +70,14 @@ def for_host(role: Role, host: Host, enabled: Sequence[Role]) -> Role:
     def load(site: Site, settings: Any) -> None:
         translated()
 
+    def resources(node: Node, settings: Any) -> Iterator[Item]:
+        return placed(role.name, translated().resources(node), node, role.stage)
+
     return replace(
         role,
         load=load,
         readings=lambda settings: translated().readings,
-        resources=lambda node, settings: placed(translated().resources(node), node, role.stage),
+        resources=resources,
     )
 
 
@@ -104,18 +108,20 @@ def retired(name: str, owes: Sequence[str]) -> Role:
 
     def resources(node: Node, settings: Any) -> Iterator[Item]:
         yield Note("provision_roles doesn't list it for this host")
-        handlers = []
+        handlers: list[Resource] = []
         for debt in owes:
             kind, _, subject = debt.partition(":")
             if kind == "handler":
                 handlers.append(Handler(subject, only_if_running=True))
             elif kind == "service":
                 handlers.append(Handler(f"restart {subject}", only_if_running=True, debt=debt))
+            elif kind == "sshd":
+                handlers.append(Sshd(subject, {}))
             elif kind == "command":
                 yield Note(
                     f'what it changed is put back without running "{subject}", which is gone'
                 )
-        yield from placed(handlers, node, Stage.SERVICES)
+        yield from placed(name, handlers, node, Stage.SERVICES)
 
     return Role(name, "", RoleSettings, resources, retired=True)
 
@@ -160,7 +166,7 @@ def _python_role(folder: Path) -> Role:
             items = list(module.resources(node, given) or ())
         for item in items:
             _check_item(item, origin)
-        return placed(items, node, stage)
+        return placed(folder.name, items, node, stage)
 
     hooks: dict[str, Callable[..., Any]] = {
         name: blamed_on(folder)(getattr(module, name))

@@ -1,15 +1,15 @@
 import re
-import subprocess
-import sys
-from pathlib import Path
+import textwrap
 
 import pytest
+from ansible.parsing.vault import VaultLib, VaultSecret
 
+from provision.agent import process
 from provision.api import Harm, Stage
 from provision.engine.ansible.facts import FACTS
 from provision.engine.ansible.modules import MODULES
 from provision.engine.ansible.tasks import KEYWORDS
-from provision.errors import BadInput
+from provision.errors import BadInput, ProvisionError
 from provision.hardware.facts import Account
 from provision.inventory.filters import FILTERS, TESTS
 from tests.support.nodes import CHECKOUT
@@ -47,6 +47,7 @@ RESTART = "- {name: again, service: {name: %s, state: restarted}}"
         ("copy: {dest: /a, content: '{{ ansible_default_ipv4.mtu }}'}", "default_ipv4.mtu"),
         ("copy: {dest: /a, content: \"{{ lookup('pipe', 'id') }}\"}", 'lookup "pipe"'),
         ("copy: {dest: /a, content: '{{ a b }}'}", "invalid Jinja"),
+        ("copy: {dest: /a, content: '{{ hostvars[h].ansible_fqdn | d(1) }}'}", "has no facts"),
     ],
 )
 def test_what_is_unsupported_is_refused_by_line_even_under_a_false_condition(tmp_path, task, said):
@@ -76,6 +77,9 @@ def test_what_is_unsupported_is_refused_by_line_even_under_a_false_condition(tmp
         ({"tasks": "- file: path=/a mode={{ 755 }}"}, "Without its 0"),
         ({"tasks": "- file: path=/srv/app/{{ '' }} state=absent"}, "won't be removed"),
         ({"tasks": "- file: path=/srv state=absent"}, "won't be removed"),
+        ({"tasks": "- file: path=/srv/{{ '' }}/data state=absent"}, "won't be removed"),
+        ({"tasks": "- file: path={{ '' }}/var/log state=absent"}, "won't be removed"),
+        ({"tasks": "", "vars": "ansible_become_user: web"}, "vars/main.yml:1: ansible_become_user"),
         ({"tasks": "- apt: name=sudo state=absent"}, "couldn't be managed"),
         ({"tasks": "- template: src=a dest=/a"}, "there is no "),
         (
@@ -142,6 +146,8 @@ def test_precedence_of_variables(tmp_path):
         "vars": "{c: V, d: V}",
     }
     assert resources_of(tmp_path, files, "d=E")["file:/a"].content == "DIVE"
+    (tmp_path / "extra.yml").write_text("d: F")
+    assert resources_of(tmp_path, files, f"@{tmp_path}/extra.yml")["file:/a"].content == "DIVF"
     with pytest.raises(BadInput, match='no setting "unheard_of"'):
         job_of(tmp_path, files, "unheard_of=1")
 
@@ -166,21 +172,20 @@ def test_facts_are_read_only_for_a_role_that_uses_them(tmp_path):
 
 def test_every_file_with_a_secret_hides_its_diff(tmp_path):
     (tmp_path / "password").write_text("open")
-    vault = [Path(sys.executable).with_name("ansible-vault"), "encrypt_string", "--name=sealed"]
-    sealed = subprocess.run(
-        [*vault, "--vault-password-file", tmp_path / "password", "two\nlines\n"],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        check=True,
-    ).stdout
+
+    def seal(text):
+        return VaultLib().encrypt(text, VaultSecret(b"open")).decode()
+
+    sealed = "sealed: !vault |\n" + textwrap.indent(seal("two\nlines\n"), "  ")
     tasks = """
         - {copy: "dest=/{{ item }} content={{ db_password }}", loop: [a, b]}
         - {copy: "dest=/c content={{ item }}", loop: ["{{ db_password }}"]}
         - {copy: {dest: /d, content: "{{ sealed }}"}}
         - {copy: dest=/e content=x, no_log: true}
         - {copy: dest=/plain content=x}
+        - import_tasks: sealed.yml
     """
+    write(tmp_path, {"roles/own/tasks/sealed.yml": seal("- copy: dest=/f content=x")})
     files = {"tasks": tasks, "defaults": "db_password: hunter2", "host_vars/box.yml": sealed}
     found = resources_of(tmp_path, files, vault_password_file=tmp_path / "password")
     assert [file.name for file in found.values() if not file.secret] == ["/plain"]
@@ -254,3 +259,74 @@ def test_it_may_ask_for_a_package_or_a_service_that_one_of_ours_does(tmp_path):
     claims = blueprint_of(job_of(tmp_path, {"tasks": tasks}, only=())).claims
     assert "packages:gpg" in claims
     assert claims["service:systemd-journald"].resource.restart_on
+
+
+def test_sshd_is_restarted_under_the_guard_though_nothing_notifies_it(tmp_path):
+    tasks = """
+        - lineinfile: path=/etc/ssh/sshd_config line="AllowUsers nobody"
+        - lineinfile: path=/etc/ssh/ssh_config line="ForwardAgent no"
+    """
+    job = job_of(tmp_path, {"tasks": tasks}, only=())
+    line, _, restart = (step for step in blueprint_of(job).steps if step.role == "own")
+    assert (restart.stage, restart.resource.kind) == (Stage.ACCESS, "sshd")
+    assert restart.resource.triggers() == [line.resource]
+    withdrawal = blueprint_of(job, ledger_roles={"gone": ("sshd:sshd for gone",)})
+    assert withdrawal.claims["sshd:sshd for gone"].stage == Stage.ACCESS
+
+
+@pytest.mark.parametrize(
+    ("task", "remedy"),
+    [
+        ("copy: dest=/etc/netplan/9.yaml content=x", "  notify: again"),
+        ("file: path=/etc/network/interfaces.d/eth0 state=absent", "  notify: again"),
+        ("lineinfile: path=/etc/nftables.conf line=x", "  notify: again"),
+        ("service: name=nftables enabled=yes", "- service: name=nftables state=started"),
+        ("service: name=ssh enabled=no", "- service: name=ssh.socket enabled=yes"),
+        ("systemd: name=ssh.socket masked=yes", "- service: name=ssh enabled=yes state=started"),
+    ],
+)
+def test_what_could_lock_the_user_out_only_at_the_next_boot_is_refused(tmp_path, task, remedy):
+    files = {"tasks": f"- {task}", "handlers": RESTART % "networking"}
+    with pytest.raises(ProvisionError, match="at the next boot"):
+        resources_of(tmp_path / "bare", files)
+    job = job_of(tmp_path / "mended", {**files, "tasks": f"- {task}\n{remedy}"})
+    assert {step.stage for step in blueprint_of(job).steps} == {Stage.ACCESS}
+
+
+def test_turning_ipv6_off_is_proven_before_it_is_made_to_last(tmp_path):
+    job = job_of(tmp_path, {"tasks": "- sysctl: name=net.ipv6.conf.all.disable_ipv6 value=1"})
+    found = [(step.resource.kind, step.stage) for step in blueprint_of(job).steps]
+    assert found == [("kernel-value", Stage.ACCESS), ("line", Stage.SERVICES)]
+
+
+def test_a_package_does_not_move_up_ahead_of_its_repository(tmp_path):
+    tasks = """
+        - apt: name=zsh
+        - copy: dest=/etc/apt/sources.list.d/docker.list content=x
+        - apt: name=docker-ce
+        - copy: dest=/etc/sudoers.d/docker content=x
+    """
+    order = [name.split()[0] for name in resources_of(tmp_path, {"tasks": tasks})]
+    assert order[0] == "packages:zsh"
+    assert order[2:] == ["file:/etc/apt/sources.list.d/docker.list", "packages:docker-ce"]
+
+
+def test_no_log_hides_what_a_command_prints(tmp_path):
+    task = "- {command: sh -c 'echo hunter2; exit 3' creates=/a, no_log: true}"
+    (command,) = resources_of(tmp_path, {"tasks": task}).values()
+    said = []
+    process.listen(said.append)
+    with pytest.raises(process.StepError, match="exited with 3") as failure:
+        command.fix()
+    assert "hunter2" not in f"{said} {failure.value}"
+
+
+def test_taking_out_a_clean_up_task_does_not_bring_a_revoked_key_back(tmp_path):
+    write(tmp_path, dict.fromkeys((".ssh/authorized_keys", ".ssh/id_old", "other"), "bob\n"))
+    tasks = f"""
+        - lineinfile: path={tmp_path}/.ssh/authorized_keys regexp=bob state=absent
+        - file: path={tmp_path}/.ssh/id_old state=absent
+        - lineinfile: path={tmp_path}/other regexp=bob state=absent
+    """
+    found = resources_of(tmp_path, {"tasks": tasks}).values()
+    assert [resource.before() is not None for resource in found] == [False, False, True]

@@ -5,7 +5,7 @@ import pytest
 
 from provision.agent.process import StepError
 from provision.agent.resources.text_block import TextBlock
-from provision.api import BadInput, ProvisionError
+from provision.api import BadInput, File, ProvisionError
 from provision.api.cluster import nccl_variables
 from provision.api.firewall import Opening, admit, closing, still_needed
 from provision.engine import roles
@@ -168,3 +168,11 @@ def test_no_question_is_asked_about_a_port_that_a_fragment_admits():
 def test_an_opening_is_only_ever_what_it_says(opening):
     with pytest.raises(BadInput):
         Opening(**opening)
+
+
+def test_a_sites_role_may_not_write_the_whole_of_etc_hosts(member):
+    theirs = roles.Role("own", "", None, lambda node, settings: iter([File("/etc/hosts", "")]))
+    node = member()
+    node = dataclasses.replace(node, settings={**node.settings, "own": None})
+    with pytest.raises(ProvisionError, match="/etc/hosts is written whole by the role own"):
+        draw(node, [roles.load_role("cluster"), theirs])

@@ -20,11 +20,9 @@ SITE = {
         - lineinfile: {path: /etc/web.conf, regexp: ^port, line: "port {{ port }}"}
           notify: restart journald
         - lineinfile: {path: /etc/ssh/sshd_config, line: "{{ sshd_line }}"}
-          notify: restart ssh
     """,
     "roles/web/handlers/main.yml": """
         - {name: restart journald, service: name=systemd-journald state=restarted}
-        - {name: restart ssh, service: name=ssh state=restarted}
     """,
     "roles/greeter/role.py": """
         from provision.api import File, RoleSettings

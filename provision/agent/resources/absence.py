@@ -1,4 +1,5 @@
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ from provision.agent.resources.file import File, announce
 from provision.agent.resources.resource import Resource, State
 
 _LARGEST_KEPT = 1 << 20
+# People delete a clean-up task once it has run. That must not bring a revoked key or right back.
+GRANTS = re.compile(r"/etc/sudoers|.*/\.ssh/|.*authorized_keys")
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,10 @@ class Absence(Resource):
 
     kind = "absence"
     shared = True
+
+    @property
+    def reverts(self) -> bool:
+        return not GRANTS.match(self.name)
 
     def expected(self) -> State:
         return {"state": "absent"}

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from provision.agent.process import run
+from provision.agent.process import StepError, capture, run
 from provision.agent.resources.resource import TRIGGERS, Resource, State
 
 
@@ -49,4 +49,8 @@ class Command(Resource):
             argv = [os.path.expanduser(os.path.expandvars(word)) for word in argv]  # noqa: PTH111
         inside = ["env", f"--chdir={self.folder}", "--"] if self.folder else []
         name = self.name if argv[0] in ("env", "sh") else argv[0]
-        run(*inside, *argv, stdin=self.stdin.encode(), timeout=self.timeout, name=name)
+        argv, stdin = [*inside, *argv], self.stdin.encode()
+        if not self.secret:
+            run(*argv, stdin=stdin, timeout=self.timeout, name=name)
+        elif status := capture(argv, stdin=stdin, timeout=self.timeout).returncode:
+            raise StepError(f"it exited with {status}. Its output may hold a secret, so is hidden.")

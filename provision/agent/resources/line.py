@@ -9,6 +9,7 @@ from typing import Any
 from provision.agent import disk
 from provision.agent.process import StepError
 from provision.agent.resources import ownership
+from provision.agent.resources.absence import GRANTS
 from provision.agent.resources.file import File
 from provision.agent.resources.resource import NotKnownYet, Resource, State
 
@@ -51,6 +52,10 @@ class Line(Resource):
         identity = hashlib.sha256(ascii((self.line, self.pattern, self.present)).encode())
         # For a secret, too short to confirm a guess with.
         return f"{self.kind}:{self.name} #{identity.hexdigest()[: 4 if self.secret else 8]}"
+
+    @property
+    def reverts(self) -> bool:
+        return self.present or not GRANTS.match(self.name)
 
     def edited(self, text: str) -> str:
         lines = _lines(text)
@@ -112,6 +117,8 @@ class Line(Resource):
         File(str(path), text, self.mode, self.owner, self.group, validate=self.validate).fix()
 
     def before(self) -> Any:
+        if not self.reverts:
+            return None
         text = disk.read(self.name)
         return {"edits": self._edits(_lines(text or "")), "made": text is None}
 

@@ -16,11 +16,18 @@ from provision.agent.resources.line import Line
 from provision.agent.resources.link import Link
 from provision.agent.resources.resource import Resource
 from provision.agent.resources.upload import Upload, sha256_of
+from provision.engine.ansible import values
 from provision.engine.ansible.variables import Variables
 from provision.engine.guarded import controls_access
 
 # A larger file is sent only when it differs, and gets no diff.
 _LARGEST_TEXT = 256 << 10
+# What an empty variable leaves of {{ root }}/var/log, and the like.
+_OF_THE_SYSTEM = re.compile(
+    r"/[^/]*|/var/(lib|log|cache|spool|tmp)|/var/lib/(dpkg|provision)"
+    r"|/usr(/local)?(/(s?bin|lib|lib64|libexec|share|include|src))?"
+    r"|/etc/(apt|default|provision|systemd|systemd/system)|/boot/(efi|grub)"
+)
 _sha256_of = functools.cache(sha256_of)
 
 
@@ -57,15 +64,18 @@ class Call:
 
 
 def file(call: Call) -> Iterator[Resource]:
-    path, state = call["path"].rstrip("/") or "/", call.get("state", "file")
+    path, state = values.path(call["path"]).rstrip("/") or "/", call.get("state", "file")
     if state != "link":
         call.refuse(("src",), "without state: link")
     if state == "absent":
-        # What an empty variable leaves of /srv/{{ name }}, or of /srv/app/{{ name }}.
-        if path.count("/") < 2 or call["path"].endswith("/"):
+        # What an empty variable leaves of /srv/app/{{ name }}, or of /srv/{{ name }}/data.
+        if path != call["path"]:
             raise ValueError(
-                f"{call['path']} won't be removed: it is at the top, or ends in a slash"
+                f"{call['path']} won't be removed: it has a spare slash or dot, such as an empty "
+                "variable leaves"
             )
+        if _OF_THE_SYSTEM.fullmatch(path):
+            raise ValueError(f"{path} won't be removed: it is at the top, or the system's own")
         yield Absence(path, folders=not controls_access(path))
     elif state == "directory":
         yield Directory(path, *call.ownership, parents=call.ownership)

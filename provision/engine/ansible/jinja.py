@@ -58,6 +58,8 @@ def _problem(node: nodes.Node, known: jinja2.Environment) -> str | None:
         case _ if isinstance(node, _INCLUSIONS):
             return f'"{type(node).__name__.lower().removeprefix("from")}" is not supported.'
     match _dotted(node).replace("ansible_facts.", "ansible_.").split("."):
+        case ["hostvars", _, name] if name.startswith("ansible_") and name[8:] in (*FACTS, "facts"):
+            return f'"{name}" is not supported in hostvars, which has no facts.'
         case ["ansible_", fact] if fact not in FACTS:
             return unknown_fact(fact)
         case ["ansible_", "default_ipv4", key] | ["ansible_default_ipv4", key]:
@@ -77,6 +79,8 @@ def _dotted(node: nodes.Node) -> str:
             return name
         case nodes.Getattr(attr=key) | nodes.Getitem(arg=nodes.Const(value=key)):
             return f"{_dotted(node.node)}.{key}"
+        case nodes.Getitem(node=nodes.Name(name="hostvars")):
+            return "hostvars.?"
     return "?"
 
 

@@ -148,7 +148,7 @@ MODULES = {
         files.file,
         {
             **_OWNED,
-            "path": path,
+            "path": values.path_as_typed,
             "state": one_of("directory", "file", "link", "absent"),
             "src": one_line,
             "force": boolean,

@@ -14,6 +14,7 @@ from provision.errors import BadInput, did_you_mean
 from provision.inventory.document import Entry, Node, parse, read_text
 from provision.inventory.model import Origin, Variable, Verbatim, is_template
 from provision.inventory.spelling import near_miss
+from provision.inventory.target import CONNECTION_VARIABLES
 from provision.inventory.values import is_computed, leaves
 from provision.inventory.vars_folder import VarsFolder
 from provision.inventory.vault import Vault
@@ -58,6 +59,10 @@ class Source:
         self._checked: set[Path] = set()
         _refuse_extensions(folder)
         self.defaults, self.vars = self._variables("defaults"), self._variables("vars")
+        for name in self.vars.keys() & CONNECTION_VARIABLES:
+            raise self.vars[name].origin.error(
+                f"{name} is not supported here: only the inventory says how to reach a host."
+            )
         self.tasks, self.handlers = self._main("tasks"), self._main("handlers")
         self._check_notifications()
 
@@ -85,6 +90,8 @@ class Source:
         root = parse(self._vault.read(path), str(path))
         if root is None or root.value is None:
             return
+        if str(path) in self._vault.opened_files:
+            outer = replace(outer, no_log=True)
         if not isinstance(root.value, list):
             raise Origin(str(path), root.line).error('expected tasks, each starting with "- ".')
         for _, node in root.written:

@@ -44,11 +44,15 @@ def number(value: object) -> int:
     return int(str(value))
 
 
+def path_as_typed(value: object) -> str:
+    if not one_line(value).startswith("/"):
+        raise ValueError("expected a path that starts with /")
+    return str(value)
+
+
 def path(value: object) -> str:
     """A trailing slash is kept, since it can say that a folder is meant."""
-    typed = one_line(value)
-    if not typed.startswith("/"):
-        raise ValueError("expected a path that starts with /")
+    typed = path_as_typed(value)
     normal = posixpath.normpath(f"/{typed.lstrip('/')}")
     return normal + "/" * (typed.endswith("/") and normal != "/")
 

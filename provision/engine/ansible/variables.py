@@ -14,7 +14,7 @@ from provision.engine.ansible import jinja
 from provision.engine.ansible.facts import FACTS
 from provision.errors import BadInput
 from provision.inventory.filters import plain
-from provision.inventory.model import OVERRIDE, Host, Origin, Variable, Vaulted, is_template
+from provision.inventory.model import Host, Origin, Variable, Vaulted, is_template
 from provision.inventory.rendering import Rendering
 from provision.inventory.secrets import note_vaulted
 from provision.inventory.templating import Lazy, Undefined, render
@@ -43,8 +43,7 @@ class Variables(Rendering):
         role_vars: Mapping[str, Variable],
         facts: Mapping[str, object] | None,
     ) -> None:
-        extra = {name: v for name, v in host.variables.items() if v.origin == OVERRIDE}
-        merged = {**defaults, **host.variables, **role_vars, **extra}
+        merged = {**defaults, **host.variables, **role_vars, **host.inventory.overrides}
         super().__init__(dataclasses.replace(host, variables=merged), may_see_secrets=True)
         self.folder, self._facts = folder, facts
         self.vault = host.inventory.vault
