@@ -59,6 +59,8 @@ def load_cluster(site: Site) -> Cluster | None:
             f"{did_you_mean(group, site.groups)} Set it among the group's own variables."
         )
     members = tuple(_member(peer, site) for peer in site.members(group))
+    if site.host not in (member.name for member in members):
+        raise BadInput(f'"{group}" leaves out {site.host}. Give the cluster a group of its own.')
     if len({":" in member.address for member in members}) > 1:
         raise BadInput(
             f"{group} mixes IPv4 and IPv6. Give each member a cluster_address of one kind."

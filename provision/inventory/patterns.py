@@ -51,6 +51,12 @@ def match_terms(terms: list[str], inventory: Inventory) -> list[str]:
     return list(names)
 
 
+def is_singled_out(name: str, terms: list[str], inventory: Inventory) -> bool:
+    """Whether a term narrower than `all` matches it, or a file of names is given."""
+    narrower = [t.removeprefix("&") for t in terms if t[0] != "!" and t not in ("all", "*")]
+    return any(term[0] == "@" or name in _match(term, inventory) for term in narrower)
+
+
 def _match(term: str, inventory: Inventory) -> list[str]:
     subscript = re.fullmatch(r"([^~].*)\[(?:(-?\d{1,9})|(\d{1,9})[:-](\d{0,9}))\]", term)
     if not subscript:

@@ -16,7 +16,7 @@ from provision.inventory.load import (
     load_inventory,
 )
 from provision.inventory.model import OVERRIDE, Host, Origin, Variable, layered
-from provision.inventory.patterns import limited, match_terms, split_terms
+from provision.inventory.patterns import is_singled_out, limited, match_terms, split_terms
 from provision.inventory.vars_folder import read_variables
 from provision.inventory.vault import Vault
 
@@ -42,7 +42,13 @@ def select_hosts(
     if names:
         alone = names == [LOCALHOST] and find_inventory(inventory) is None
         loaded = nowhere if alone else load_inventory(inventory, vault, extra)
-        hosts += map(loaded.host, limited(match_terms(names, loaded), limit, loaded))
+        chosen = limited(match_terms(names, loaded), limit, loaded)
+        # Ansible's inventories often list the controller, for the tasks that are delegated to it.
+        if LOCALHOST in chosen and len(loaded.declared.hosts) > 1:
+            asked = [*names, *(split_terms(limit) if limit else ())]
+            if not is_singled_out(LOCALHOST, asked, loaded):
+                chosen.remove(LOCALHOST)
+        hosts += map(loaded.host, chosen)
         if not hosts:
             within = f' that --limit "{limit}" allows' if limit else ""
             raise BadInput(f'{loaded.path}: there are no hosts in "{pattern}"{within}.')

@@ -93,3 +93,19 @@ def test_a_bad_override_is_not_echoed(override):
     with pytest.raises(BadInput, match=r"^-e: ") as caught:
         select_hosts("bob@box", None, [override])
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "limit", "expected"),
+    [
+        ("all", None, ["gpu1", "gpu2"]),
+        ("!gpu2", None, ["gpu1"]),
+        ("*", "!gpu2", ["gpu1"]),
+        ("all,localhost", None, ["localhost", "gpu1", "gpu2"]),
+        ("deployment", None, ["localhost"]),
+        ("all", "localhost", ["localhost"]),
+    ],
+)
+def test_all_leaves_out_a_listed_localhost(site, pattern, limit, expected):
+    site(None, {"hosts.ini": "[deployment]\nlocalhost ansible_connection=local\n[gpu]\ngpu[1:2]"})
+    assert [host.name for host in select_hosts(pattern, None, limit=limit)] == expected
