@@ -75,7 +75,7 @@ def switch(name: str, generation: Path) -> None:
     draft.symlink_to(generation)
     previous = live.resolve()
     if live.is_dir() and not live.is_symlink():
-        previous = live.rename(generation.with_name("first"))
+        previous = live.rename(set_aside(generation))
     draft.replace(live)
     disk.sync_folder(live.parent)
     unused = [old for old in generation.parent.iterdir() if old not in (generation, previous)]
@@ -84,6 +84,11 @@ def switch(name: str, generation: Path) -> None:
             shutil.rmtree(old)
     if unused:
         _run(None, _UV, "cache", "clean")
+
+
+def set_aside(generation: Path) -> Path:
+    """Where an environment that is a plain folder goes when `generation` takes its place."""
+    return generation.with_name("first")
 
 
 def _in_use(folder: Path) -> bool:

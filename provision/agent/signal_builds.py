@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from provision.agent import disk
-from provision.agent.first_environment import set_aside
+from provision.agent.environments import set_aside
 
 USER = "provision-signal"
 UNIT = "provision-signal.service"

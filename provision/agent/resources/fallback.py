@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from provision.agent import disk, systemd
-from provision.agent.first_environment import set_aside
+from provision.agent.environments import set_aside
 from provision.agent.resources.file import File
 from provision.agent.resources.resource import Resource, State
 
