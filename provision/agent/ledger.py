@@ -1,7 +1,7 @@
 """The node's record of what we changed, what was there before, and what is still owed."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from provision.agent import disk
@@ -37,6 +37,18 @@ class Ledger:
         entry = self.resources.setdefault(key, {"before": before, "owes": []})
         entry.update(role=role, stage=stage, owes=sorted({*entry["owes"], *owes}))
         self.owe(owes)
+
+    def hand_over(self, claimants: Mapping[str, str], complete_roles: Collection[str]) -> None:
+        """A renamed role changes nothing, yet from now on it alone may withdraw its entries."""
+        moved = {
+            key: claimants[key]
+            for key, entry in self.resources.items()
+            if entry["role"] in complete_roles and claimants.get(key) not in (None, entry["role"])
+        }
+        for key, role in moved.items():
+            self.resources[key]["role"] = role
+        if moved:
+            self._save()
 
     def owes_by_role(self) -> dict[str, list[str]]:
         """What withdrawing each role would owe to resources that have no entry of their own."""

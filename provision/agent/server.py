@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 
 from provision.agent import boot, capture, converge, disk, framing, guard, process, trial
 from provision.agent.framing import Message
+from provision.agent.ledger import Ledger
 from provision.agent.lock import RunLock
 from provision.agent.process import StepError
 
@@ -93,6 +94,8 @@ class Server:
             return {"undone": guard.undo()}
 
     def do_unlock(self, request: Message, emit: Emit) -> Message:
+        with self._changing:
+            Ledger().hand_over(request["claimants"], request["complete_roles"])
         self._lock.release()
         return {}
 

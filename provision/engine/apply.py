@@ -56,7 +56,10 @@ class Application:
         for stage in (Stage.CARDS, Stage.SERVICES):
             self._stage(stage)
         run_checks(session, deep=False, reboot_owed=owed)
-        session.call("unlock")
+        claimants = {key: step.role for key, step in session.blueprint.claims.items()}
+        session.call(
+            "unlock", claimants=claimants, complete_roles=sorted(session.blueprint.complete)
+        )
         if session.job.has_role("burnin"):
             due = self.plan.burn_in_seconds is not None
             burn_in.after_apply(

@@ -79,3 +79,13 @@ def test_a_line_that_locks_the_user_out_is_undone(site):
     assert "The access changes were undone" in ran.text
     assert site.admits()
     assert site.sh("cat /etc/ssh/sshd_config") == before
+
+
+def test_a_renamed_role_keeps_its_files_when_it_is_skipped(site):
+    task = "- copy: dest=/etc/renamed content=x"
+    write(site.lab, {f"roles/{name}/tasks/main.yml": task for name in ("old", "new")})
+    for name in ("old", "new"):
+        site.run("apply", "--yes", provision_roles=[name]).expect(0)
+    site.run("apply", "--yes", "--skip", "new", provision_roles=["new"]).expect(0)
+    assert site.sh("cat /etc/renamed") == "x"
+    site.run("apply", "--yes", provision_roles=[]).expect(0)
