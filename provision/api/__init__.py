@@ -1,4 +1,4 @@
-"""All that a role may import.
+"""What roles are written with. A site's role imports nothing else of ours.
 
 A role is a function from a node's facts and the role's settings to resources. It runs nothing.
 Beside resources it may yield a Stage, which holds for what follows, and the remarks below.
@@ -26,6 +26,7 @@ from provision.agent.resources.kernel_value import KernelValue, kernel_value
 from provision.agent.resources.line import Line
 from provision.agent.resources.link import Link
 from provision.agent.resources.membership import Membership
+from provision.agent.resources.mount import Mount
 from provision.agent.resources.nvidia_driver import NvidiaDriver
 from provision.agent.resources.packages import Packages
 from provision.agent.resources.pam_module import PamModule
@@ -34,6 +35,7 @@ from provision.agent.resources.python_environment import PythonEnvironment
 from provision.agent.resources.resource import Resource
 from provision.agent.resources.service import Service
 from provision.agent.resources.sshd import Sshd
+from provision.agent.resources.text_block import TextBlock
 from provision.agent.resources.timezone import Timezone
 from provision.agent.resources.ufw_rule import UfwRule
 from provision.agent.resources.unit import Unit
@@ -49,6 +51,7 @@ from provision.api.checks import (
     not_proven,
     output,
 )
+from provision.api.firewall import Opening, admit
 from provision.api.items import (
     Consent,
     Deferred,
@@ -65,11 +68,12 @@ from provision.api.items import (
 from provision.api.node import DEBIAN_NON_FREE, NO_GPU, SHARED_KERNEL, Login, Node
 from provision.api.settings import Requirement, RoleSettings, UserName, Version, checked, doc
 from provision.api.site import Peer, Site
+from provision.api.storage import model_store
 from provision.api.way_in import wanted_user
 from provision.errors import BadInput, ProvisionError, did_you_mean
 from provision.hardware import cpu_list
 from provision.hardware.cards import architecture_of, parse_cards
-from provision.hardware.facts import Facts, Library
+from provision.hardware.facts import Facts, Gpu, Library
 from provision.sizing import cpu_plan
 from provision.sizing.duration import parse_duration
 from provision.sizing.quiet_hours import QuietHours, parse_quiet_hours, time_zone
@@ -98,6 +102,7 @@ __all__ = [
     "File",
     "Firewall",
     "FirstPassword",
+    "Gpu",
     "Group",
     "Handler",
     "Harm",
@@ -109,11 +114,13 @@ __all__ = [
     "Link",
     "Login",
     "Membership",
+    "Mount",
     "Needs",
     "Node",
     "NotApplicable",
     "Note",
     "NvidiaDriver",
+    "Opening",
     "Owed",
     "PackageDatabase",
     "Packages",
@@ -133,6 +140,7 @@ __all__ = [
     "Sshd",
     "Stack",
     "Stage",
+    "TextBlock",
     "Timezone",
     "UfwRule",
     "Unit",
@@ -140,6 +148,7 @@ __all__ = [
     "User",
     "UserName",
     "Version",
+    "admit",
     "architecture_of",
     "are_live",
     "checked",
@@ -154,6 +163,7 @@ __all__ = [
     "kernel_arguments",
     "kernel_value",
     "login_limit",
+    "model_store",
     "not_applicable",
     "not_proven",
     "output",

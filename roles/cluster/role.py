@@ -3,10 +3,19 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from provision.agent.resources.text_block import TextBlock
-from provision.api import File, Item, Node, NotApplicable, Note, Packages, Site
+from provision.api import (
+    File,
+    Item,
+    Node,
+    NotApplicable,
+    Note,
+    Opening,
+    Packages,
+    Site,
+    TextBlock,
+    admit,
+)
 from provision.api.cluster import HOST_FILE, Cluster, Member, gloo_variables, load_cluster
-from provision.api.firewall import Opening, admit
 
 from . import fabric
 from .settings import Settings

@@ -16,6 +16,7 @@ from provision.api import (
     Node,
     NotApplicable,
     Note,
+    Owed,
     Packages,
     PythonEnvironment,
     Resource,
@@ -27,7 +28,6 @@ from provision.api import (
     doc,
 )
 from provision.api.cluster import nccl_variables
-from provision.api.items import Owed
 from provision.payloads import pci_acs
 from provision.sizing.libraries import cuda_obstacle
 

@@ -7,8 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from provision.agent.resources.gpu_power import PROGRAM, GpuPower
-from provision.api import BadInput, Deferred, Item, Node, Note, Service, Stage, architecture_of
-from provision.hardware.facts import Gpu
+from provision.api import BadInput, Deferred, Gpu, Item, Node, Note, Service, Stage, architecture_of
 from provision.payloads.gpu_power import closeness, value_for
 from provision.sizing.power import Board, reference_board
 

@@ -1,7 +1,6 @@
 from typing import Annotated, Literal
 
-from provision.api import Requirement, RoleSettings, UserName, doc
-from provision.api.settings import Version
+from provision.api import Requirement, RoleSettings, UserName, Version, doc
 
 Dimension = Annotated[int, doc("", ge=1, le=1 << 24)]
 

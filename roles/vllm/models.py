@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from provision.agent.resources.model_files import HOME, USER, ModelFiles, link_of, slug
-from provision.api import BadInput, Directory, Item, Node, hub
-from provision.api.storage import model_store
+from provision.api import BadInput, Directory, Item, Node, hub, model_store
 from provision.sizing.fit import GPU_MEMORY, Wishes
 from provision.sizing.model import Shape, read_shape
 from provision.sizing.placement import Demand

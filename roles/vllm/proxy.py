@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from provision.agent.resources.model_files import USER
 from provision.agent.resources.nginx import PROGRAM, Nginx
-from provision.api import File, Item, Node, Note
-from provision.api.firewall import Opening, admit, by_family
+from provision.api import File, Item, Node, Note, Opening, admit
+from provision.api.firewall import by_family
 
 from .server import socket_of
 from .settings import Settings

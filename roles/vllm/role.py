@@ -14,6 +14,7 @@ from provision.api import (
     Deferred,
     Directory,
     File,
+    Gpu,
     Item,
     Membership,
     Node,
@@ -27,7 +28,6 @@ from provision.api import (
     parse_duration,
 )
 from provision.hardware.cards import model_of
-from provision.hardware.facts import Gpu
 from provision.sizing import fit
 from provision.sizing.model import Shape
 from provision.sizing.placement import place

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from provision.agent.resources.model_files import HOME, PROGRAM, USER
-from provision.api import ENVIRONMENTS, File, Node, parse_duration
+from provision.api import ENVIRONMENTS, File, Node, model_store, parse_duration
 from provision.api.cluster import Cluster, gloo_variables, nccl_variables
-from provision.api.storage import model_store
 from provision.sizing import fit
 from provision.sizing.fit import Layout
 from provision.sizing.placement import Demand

@@ -5,10 +5,9 @@ from typing import Annotated
 
 import msgspec
 
-from provision.api import RoleSettings, UserName, checked, doc, parse_duration
+from provision.api import RoleSettings, UserName, Version, checked, doc, parse_duration
 from provision.api.firewall import by_family
 from provision.api.hub import HUB_NAME
-from provision.api.settings import Version
 
 UNIT = "provision-vllm"
 # The flags that settings stand for. vLLM would let a later one win without a word.

@@ -8,9 +8,8 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from provision.api import BadInput, Peer, Site
+from provision.api import BadInput, Gpu, Peer, Site
 from provision.api.cluster import Cluster, load_cluster
-from provision.hardware.facts import Gpu
 from provision.sizing import fit
 from provision.sizing.placement import Demand
 
