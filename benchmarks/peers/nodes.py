@@ -31,6 +31,8 @@ class Lab:
         """Returns the work's variables: 60 resources for each unit of `scale`."""
         count = 10 * scale
         services = [f"work-{number}" for number in range(count)]
+        # Ansible's apt module needs it, and Mitogen can't import it in the run that installs it.
+        self.sh(node, "apt-get -qq update; apt-get -qq install python3-apt 2>&1")
         installed = self.sh(
             node,
             f"for name in {' '.join(services)}; do "
