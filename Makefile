@@ -39,8 +39,8 @@ lint:
 docs: .venv/installed
 	$(BIN)/python scripts/settings_page.py > docs/settings.md
 
-lock: .venv/installed
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+lock: .tools/bin/uv
+	.tools/bin/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		pyproject.toml --group dev --output-file requirements.lock
 
 set-up = SUDO=$(SUDO) sh scripts/system-packages.sh $(1) && $(MAKE) --silent .venv/installed $(2) && $(compile)
@@ -48,9 +48,12 @@ set-up = SUDO=$(SUDO) sh scripts/system-packages.sh $(1) && $(MAKE) --silent .ve
 compile = $(BIN)/python -m compileall -q provision roles
 
 # uv brings a newer Python where the system's is too old.
-.venv/installed: pyproject.toml requirements.lock
+.tools/bin/uv: requirements.lock
 	python3 -m venv .tools
 	.tools/bin/pip install --quiet $(shell grep '^uv==' requirements.lock)
+	touch $@
+
+.venv/installed: .tools/bin/uv pyproject.toml
 	.tools/bin/uv venv --quiet --allow-existing .venv
 	.tools/bin/uv pip install --quiet --compile-bytecode --python .venv --requirements requirements.lock --editable .
 	touch $@

@@ -5,6 +5,7 @@ import grp
 import pwd
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from provision.agent import disk
@@ -21,26 +22,29 @@ _SSH = Path("/etc/ssh")
 def gather() -> Message:
     hashes = password_hashes()
     configs = [_SSH / "sshd_config", *_SSH.glob("sshd_config.d/*.conf")]
-    sshd = effective_config()
+    with ThreadPoolExecutor() as pool:
+        ufw, socket = pool.submit(admitted_by_ufw), pool.submit(socket_activated)
+        sshd = effective_config()
+        accounts = [
+            pool.submit(_account, account, hashes.get(account.pw_name, ""))
+            for account in pwd.getpwall()
+            if _may_log_in(account, hashes.get(account.pw_name, ""), sshd)
+        ]
     return {
         "sshd": sshd,
-        "ufw": admitted_by_ufw(),
+        "ufw": ufw.result(),
         "pam_edited": edited_by_hand(),
         "groups": [group.gr_name for group in grp.getgrall()],
         "ports_by_file": {
             file.name: re.findall(r"(?mi)^\s*port[\s=]+(\d+)", disk.read_printable(file))
             for file in configs
         },
-        "socket": socket_activated(),
+        "socket": socket.result(),
         "socket_generator": Path(SOCKET_GENERATOR).exists(),
         "ed25519_host_key": disk.read_printable(_SSH / "ssh_host_ed25519_key.pub"),
         # The agent's arguments are $SSH_CONNECTION, which sudo would have dropped.
         "connection": sys.argv[1:],
-        "accounts": [
-            _account(account, hashes.get(account.pw_name, ""))
-            for account in pwd.getpwall()
-            if _may_log_in(account, hashes.get(account.pw_name, ""), sshd)
-        ],
+        "accounts": [account.result() for account in accounts],
     }
 
 

@@ -109,7 +109,8 @@ class Job:
 def schemas(own: Sequence[Role] = ()) -> dict[str, type[RoleSettings]]:
     return {
         "provision": GeneralSettings,
-        **{role.name: role.settings for role in (*roles.all_roles(), *own)},
+        **{name: roles.settings_of(name) for name in roles.ORDER},
+        **{role.name: role.settings for role in own},
     }
 
 
@@ -207,8 +208,7 @@ def job_for(
     def retires(name: str) -> bool:
         return is_chosen(name) and name not in (*roles.ORDER, *settings["provision"].roles)
 
-    everything = roles.in_order([site_roles.for_host(role, host, own) for role in own])
-    chosen = [role for role in everything if is_chosen(role.name)]
+    chosen = roles.in_order([site_roles.for_host(role, host, own) for role in own], is_chosen)
     # Without an inventory, a templates/ that happens to be in the working folder isn't meant.
     site = home if host.in_inventory or own else None
     if site:

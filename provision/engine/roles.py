@@ -82,15 +82,28 @@ def load_role(name: str) -> Role:
     return Role(name, summary, module.Settings, module.resources, **hooks)
 
 
+@functools.cache
+def settings_of(name: str) -> type[RoleSettings]:
+    """Without the rest of the role, which a run of another role would only wait for."""
+    module = "settings" if (FOLDER / name / "settings.py").exists() else "role"
+    settings: type[RoleSettings] = import_from_role(name, module).Settings
+    return settings
+
+
 def all_roles() -> list[Role]:
     return [load_role(name) for name in ORDER]
 
 
-def in_order(own: Sequence[Role]) -> list[Role]:
+def in_order(
+    own: Sequence[Role], is_chosen: Callable[[str], bool] = lambda name: True
+) -> list[Role]:
     """Ours, with a site's own among them."""
-    return [
-        role for ours in all_roles() for role in (*(r for r in own if r.before == ours.name), ours)
-    ]
+    chosen: list[Role] = []
+    for name in ORDER:
+        chosen += [role for role in own if role.before == name and is_chosen(role.name)]
+        if is_chosen(name):
+            chosen.append(load_role(name))
+    return chosen
 
 
 def check_names(names: Iterable[str], own: Sequence[str] = ()) -> None:

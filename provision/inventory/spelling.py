@@ -1,5 +1,6 @@
 """Tells a slip of the fingers from a different name."""
 
+import functools
 import re
 from collections.abc import Iterable
 
@@ -10,6 +11,7 @@ def near_miss(typed: str, known: Iterable[str]) -> str | None:
     return next((name for name in known if _is_slip(words, _words(name))), None)
 
 
+@functools.cache
 def _words(name: str) -> list[str]:
     return re.split(r"[-_.]", re.sub(r"(?<!\d)0+(?=\d)", "", name.lower()))
 

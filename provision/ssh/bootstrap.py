@@ -25,7 +25,7 @@ import importlib.util, json, sys, zlib
 if sys.version_info < (3, 10):
     sys.exit("provision needs Python 3.10 or newer on the node")
 print(READY, flush=True)
-sources = json.loads(zlib.decompress(sys.stdin.buffer.read(SIZE)))
+sources = json.loads(zlib.decompress(sys.stdin.buffer.read(int(sys.stdin.buffer.readline()))))
 class Memory:
     def find_spec(self, name, *_):
         for path in (name.replace(".", "/") + end for end in (".py", "/__init__.py")):
@@ -56,7 +56,7 @@ class Bootstrap:
     def __init__(self, python: str, *, needs_root: bool = True) -> None:
         self._prompt = f"provision-password-{secrets.token_hex(8)}"
         self._ready = f"provision-ready-{secrets.token_hex(8)}"
-        loader = f"READY, SIZE = {self._ready!r}, {len(_bundle())}\n{_LOADER}"
+        loader = f"READY = {self._ready!r}\n{_LOADER}"
         # Encoded, so that it means the same to every login shell.
         encoded = base64.b64encode(loader.encode()).decode()
         code = f'import base64;exec(base64.b64decode("{encoded}"))'
@@ -71,6 +71,8 @@ class Bootstrap:
     def run(self, stream: Stream, passwords: Iterator[str]) -> str | None:
         """Returns the password that sudo took, if it wanted one."""
         stream.settimeout(_START_SECONDS)
+        # While sudo and Python start.
+        bundle = _bundle()
         heard, password = b"", None
         while self._ready.encode() + b"\n" not in heard:
             if self._prompt.encode() in heard:
@@ -89,7 +91,7 @@ class Bootstrap:
                     "account must be root or may use sudo."
                 )
             heard += data
-        stream.sendall(_bundle())
+        stream.sendall(b"%d\n" % len(bundle) + bundle)
         return password
 
 

@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 from provision.api import Version, checked, doc, parse_cards
 
-from .power import PowerSettings
+from .power_settings import PowerSettings
 
 
 class Settings(PowerSettings, frozen=True):
