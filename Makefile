@@ -15,7 +15,7 @@ demo:
 
 test:
 	@$(call set-up,$(TEST_PACKAGES),.venv/torch)
-	$(BIN)/pytest --numprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test-vm:
 	@$(call set-up,$(VM_PACKAGES),.venv/torch)

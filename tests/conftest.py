@@ -10,6 +10,12 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """The files with lab nodes take minutes, so they start first and the others fill the gaps."""
+    slow = {item.path for item in items if item.get_closest_marker("system")}
+    items.sort(key=lambda item: item.path not in slow)
+
+
 def pytest_runtest_setup(item):
     needs_root = any(item.get_closest_marker(name) for name in ("system", "vm", "heavy"))
     if needs_root and os.geteuid() != 0:

@@ -21,7 +21,8 @@ _CHANGES = "find /srv/work -printf '%p %C@\\n'; systemctl show -p InvocationID '
 class Lab:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.hosts = yaml.safe_load((folder / "hosts.yml").read_text())["all"]["hosts"]
+        everyone = yaml.safe_load((folder / "hosts.yml").read_text())["all"]
+        self.hosts = {name: everyone["vars"] | own for name, own in everyone["hosts"].items()}
 
     def sh(self, node: str, script: str) -> str:
         argv = ssh_command(self.folder, node, ["sudo sh -ec", shlex.quote(script)], 22)

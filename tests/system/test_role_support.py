@@ -71,3 +71,17 @@ def test_downloads_go_through_the_proxy_and_its_password_stays_secret(shared_nod
     planned = shared_node.run("plan", "--role=base", **settings).expect(0).out
     assert "90provision-proxy" in planned
     assert "canary" not in planned
+
+
+@pytest.mark.parametrize(("damage", "reloads"), [("disable", 1), ("mask", 2)])
+def test_a_service_is_unmasked_only_if_it_is_masked(shared_node, damage, reloads):
+    unit, count = (
+        "apt-daily.timer",
+        "journalctl --sync; journalctl _PID=1 | grep -c 'Reloading fin'",
+    )
+    shared_node.sh(f"systemctl disable --now {unit}; systemctl {damage} {unit}")
+    before = int(shared_node.sh(count))
+    role = as_role(lambda node, settings: [Service(unit)])
+    assert apply_partly(shared_node, "tuning", role).error is None
+    assert shared_node.sh(f"systemctl is-enabled {unit}") == "enabled"
+    assert int(shared_node.sh(count)) - before == reloads
