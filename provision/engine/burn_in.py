@@ -31,7 +31,8 @@ def unasked_seconds(session: Session) -> int | None:
         return None
     node = session.node
     awaits_cards = node.device_ids and not node.facts.cards
-    if awaits_cards or node.facts.driver.jobs or node.facts.burn_in_attempted:
+    in_use = node.facts.driver.jobs or node.reading("serving")
+    if awaits_cards or in_use or node.facts.burn_in_attempted:
         return None
     return parse_duration(node.settings["burnin"].duration)
 
@@ -157,9 +158,10 @@ def _why_not(session: Session, blocked: bool) -> str:
         return "a check failed"
     if blocked:
         return "a reboot is owed"
-    if facts.cards:
-        return 'the cards are in use; "provision burnin start" starts one'
-    return "the cards aren't fitted yet"
+    if session.node.device_ids and not facts.cards:
+        return "the cards aren't fitted yet"
+    why = "the cards are in use" if facts.driver.jobs else "the node is serving"
+    return f'{why}; "provision burnin start" starts one'
 
 
 def _not_started(session: Session, why: str) -> None:
@@ -168,7 +170,7 @@ def _not_started(session: Session, why: str) -> None:
 
 
 def _launch_first(session: Session, consents: Consents, *, detach: bool) -> None:
-    """The plan announced it, and nothing was serving from the cards before this run."""
+    """The plan announced it, and nothing was serving before this run."""
     settings, _ = _on_node(session, None)
     try:
         consents.obtain(in_quiet_hours(session, "run a burn-in", settings.seconds))

@@ -79,6 +79,11 @@ class Settings(RoleSettings, frozen=True):
         checked("burnin_warm_up", parse_duration, self.warm_up)
 
 
+def readings(settings: Settings) -> dict[str, list[str]]:
+    units = ("provision-vllm*.service", "provision-signal.service")
+    return {"serving": ["systemctl", "list-units", "--no-legend", "--state=running", *units]}
+
+
 def resources(node: Node, settings: Settings) -> Iterator[Item]:
     if node.stack and not settings.python:
         yield Needs("PyTorch", "pytorch", "pytorch" in node.facts.environments)

@@ -80,6 +80,13 @@ def test_a_first_burn_in_waits_for_quiet_hours(node):
     assert "--allow quiet-hours" in run(node, "burnin start", **quiet).expect(2).err
 
 
+def test_a_first_burn_in_does_not_stop_a_server_that_holds_no_card(node):
+    node.sh("systemd-run --unit=provision-signal sleep infinity")
+    assert "not started: the node is serving" in run(node, "apply", "--yes", *ROLE).expect(3).out
+    assert node.sh("systemctl is-active provision-signal") == "active"
+    node.sh("systemctl stop provision-signal")
+
+
 def test_a_first_apply_proves_the_cards_and_the_next_fetches_nothing(node):
     assert "PASS: 10 s on CPU, memory and 2x" in run(node, "apply", "--yes", *ROLE).expect(0).out
     node.sh("cd /var/lib/provision/burnin/latest; mv samples.csv kept; head -1 kept > samples.csv")
