@@ -40,7 +40,19 @@ class Batch:
         ]
         batch = cls(request["stages"], steps, request["complete_roles"], set(request["claimed"]))
         batch.ledger.has_inventory |= request["has_inventory"]
+        batch._refuse_to_overwrite(request["roles_left_out"])
         return batch
+
+    def _refuse_to_overwrite(self, roles: list[str]) -> None:
+        """They aren't in this run, so only the ledger can show a double claim."""
+        for step in self.steps:
+            key = step.resource.key
+            holder = self.ledger.resources.get(key, {}).get("role")
+            if holder in roles and not step.resource.shared and _compare(step):
+                raise StepError(
+                    f"{step.role}: {subject_of(key)} was made by the role {holder}, which isn't "
+                    "in this run. Leave it to one of the two, and run them together."
+                )
 
     @property
     def units(self) -> list[str]:

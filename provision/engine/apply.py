@@ -103,7 +103,7 @@ class Application:
     def _batch(
         self, blueprint: Blueprint, steps: list[Step], stages: Sequence[Stage]
     ) -> dict[str, object]:
-        return {**blueprint.batch(steps, stages), "has_inventory": self._session.job.in_inventory}
+        return {**blueprint.batch(steps, stages), **self._session.scope}
 
     def _reboot(self) -> bool:
         """Returns whether a reboot is still owed."""

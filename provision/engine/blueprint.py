@@ -176,7 +176,9 @@ def _claim(blueprint: Blueprint, step: Step) -> None:
     elif step.resource == Service(step.resource.name):
         pass  # it asks only that the service runs, which the other role sees to
     elif not (step.resource.shared and rival.resource == step.resource):
-        raise ProvisionError(f"{step.resource.key} is already claimed by the role {rival.role}")
+        raise ProvisionError(
+            f"{step.resource.key} is already claimed by the role {rival.role}. Leave it to one."
+        )
 
 
 def _share_handler(blueprint: Blueprint, first: Step, second: Step) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Generator
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -47,10 +48,16 @@ def _judge(error: BaseException | None) -> tuple[Result, str]:
         return Result.PASSED, ""
     text = str(error)
     if not isinstance(error, pytest.skip.Exception):
-        return Result.FAILED, text.strip() or repr(error)
+        return Result.FAILED, text.strip() or _where(error)
     if text.startswith(NOT_APPLICABLE):
         return Result.NOT_APPLICABLE, text.removeprefix(NOT_APPLICABLE)
     return Result.NOT_PROVEN, text
+
+
+def _where(error: BaseException) -> str:
+    """A bare assert says nothing itself."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{frame.filename}:{frame.lineno}: {frame.line}"
 
 
 def main() -> int:

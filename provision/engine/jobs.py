@@ -92,6 +92,8 @@ class Job:
     site: Path | None = None
     # Whether this run is to withdraw that role, which the host no longer has.
     retires: Callable[[str], bool] = lambda name: False
+    # The host's roles that --role or --skip keep out of this run.
+    left_out: Sequence[str] = ()
 
     def has_role(self, name: str) -> bool:
         return any(role.name == name for role in self.roles)
@@ -213,7 +215,16 @@ def job_for(
     site = home if host.in_inventory or own else None
     if site:
         site_roles.check_overrides(site)
-    return Job(target_of(host), host.in_inventory, settings, chosen, site=site, retires=retires)
+    has = {*roles.ORDER, *settings["provision"].roles} - {*settings["provision"].skip_roles}
+    return Job(
+        target_of(host),
+        host.in_inventory,
+        settings,
+        chosen,
+        site=site,
+        retires=retires,
+        left_out=sorted(name for name in has if not is_chosen(name)),
+    )
 
 
 def _check_names(names: Sequence[str], home: Path) -> None:

@@ -57,6 +57,11 @@ class Session:
             self._blueprint = draw(self.node, self.job.roles)
         return self._blueprint
 
+    @property
+    def scope(self) -> Message:
+        """What the agent needs beside every batch."""
+        return {"has_inventory": self.job.in_inventory, "roles_left_out": self.job.left_out}
+
     def connect(self) -> None:
         self.step("connecting")
         self.close()
@@ -106,7 +111,7 @@ class Session:
 
     def compare(self, batch: Message) -> tuple[list[Change], list[str]]:
         """What applying it would change, and the reboots that would then be owed."""
-        answer = self.call("plan", **batch, has_inventory=self.job.in_inventory)
+        answer = self.call("plan", **batch, **self.scope)
         return list(map(_change, answer["changes"])), answer["reboots"]
 
     def _login(self) -> Login | None:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from provision.agent.resources.file_system import FileSystem
-from provision.api import Consent, Directory, Harm, Item, Mount, Node, Note, Packages
+from provision.agent.resources.mount import Mount
+from provision.api import Consent, Directory, Harm, Item, Node, Note, Packages
 
 from .refusals import model_disk
 from .settings import Settings

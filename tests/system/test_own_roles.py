@@ -65,6 +65,7 @@ def test_they_are_applied_verified_and_withdrawn(site):
     checks = results(site.run("verify", "--json", port=81).expect(1))
     assert "/etc/web.conf" in checks["web: everything is as declared"]["message"]
     assert checks["greeter: greeting"]["result"] == "failed"
+    assert "checks.py:2: assert host.file(" in checks["greeter: greeting"]["message"]
 
     site.run("apply", "--yes", provision_roles=[]).expect(0)
     assert site.sh("cat /etc/web.conf; test ! -e /etc/greeting") == "port 1\ntheirs"
@@ -89,3 +90,15 @@ def test_a_renamed_role_keeps_its_files_when_it_is_skipped(site):
     site.run("apply", "--yes", "--skip", "new", provision_roles=["new"]).expect(0)
     assert site.sh("cat /etc/renamed") == "x"
     site.run("apply", "--yes", provision_roles=[]).expect(0)
+
+
+def test_one_role_does_not_overwrite_the_file_of_one_outside_the_run(site):
+    tasks = {name: f"- copy: dest=/etc/contested content={name}" for name in ("first", "second")}
+    write(site.lab, {f"roles/{name}/tasks/main.yml": task for name, task in tasks.items()})
+    both = {"provision_roles": list(tasks)}
+    site.run("apply", "--yes", "--role", "first", **both).expect(0)
+    refused = site.run("apply", "--yes", "--role", "second", **both).expect(1)
+    assert "was made by the role first, which isn't in this run" in refused.text
+    assert site.sh("cat /etc/contested") == "first"
+    site.run("apply", "--yes", provision_roles=["second"]).expect(0)
+    assert site.sh("cat /etc/contested") == "second"
