@@ -36,13 +36,14 @@ class Benchmark:
         return Site(self.folder / name, hosts, work or self.work, self.lab.folder / "known_hosts")
 
     def interleaved(self, run: Callable[[str], float], peers: Sequence[str] = PEERS) -> Seconds:
-        """Medians. After the first round, only the fastest peer runs again."""
+        """Medians. A peer that takes three times as long as another runs only once."""
         times = defaultdict(list)
         for _ in range(self.rounds):
             for tool in (name for peer in peers for name in (OURS, peer)):
                 times[tool].append(run(tool))
                 print(f"  {tool}: {times[tool][-1]:.2f} s", file=sys.stderr)
-            peers = [min(peers, key=lambda peer: times[peer][0])]
+            fastest = min(times[peer][0] for peer in peers)
+            peers = [peer for peer in peers if times[peer][0] < 3 * fastest]
         return {tool: statistics.median(seconds) for tool, seconds in times.items()}
 
     def unchanged(self, site: Site, nodes: Sequence[str]) -> Seconds:
@@ -90,6 +91,7 @@ class Benchmark:
         seconds = self.interleaved(
             lambda tool: (site if tool == OURS else self.one).run(OURS), ["60"]
         )
+        site.expect("no changes planned")
         return share("600 resources, unchanged", seconds, "60", "our time for 60")
 
     def roles(self) -> str:
@@ -100,6 +102,7 @@ class Benchmark:
         seconds = self.interleaved(
             lambda tool: site.time(apply) if tool == OURS else self.one.run(tool), ["pyinfra"]
         )
+        site.expect("no changes planned")
         return share("Unchanged `apply` of all our roles", seconds, "pyinfra", "pyinfra's for 60")
 
     def help(self) -> str:
@@ -108,22 +111,22 @@ class Benchmark:
             [sys.executable, "-c", "import typer, rich.console"],
         )
         seconds = self.interleaved(
-            lambda tool: self.one.time(ours if tool == OURS else bare), ["bare"] * 5
+            lambda tool: self.one.time(ours if tool == OURS else bare), ["bare"] * 3
         )
         return share("`--help`", seconds, "bare", "importing Typer and Rich")
 
     def memory(self) -> str:
         nodes = list(self.lab.hosts.values())
+        self.site("settled", self.lab.hosts).run(OURS)
         site = self.site("hundred", {f"host{n}": nodes[n % len(nodes)] for n in range(100)})
         peak = 0
-        for command in ("plan", "verify"):
+        # The nodes aren't tuned, so a check fails. Every host must have got that far.
+        for command, ending in (("plan", "ok"), ("verify", "failed; checks: ")):
             run = site.start([BIN / "provision", command, "all", "--role=tuning", "--role=work"])
             while run.poll() is None:
                 peak = max(peak, megabytes(run.pid))
                 time.sleep(0.2)
-            # The nodes aren't tuned, so checks fail. Every host must have got that far.
-            if re.search("can't reach|refused|a fault in", (site.folder / "output").read_text()):
-                site.finish(run)
+            site.expect(f"all 100 hosts: {ending}")
         return f"| Controller memory, 100 hosts | {peak} MB | | | | |"
 
 

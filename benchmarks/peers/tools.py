@@ -96,6 +96,11 @@ class Site:
         if process.wait():
             sys.exit(f"{process.args!r} failed:\n{(self.folder / 'output').read_text()[-3000:]}")
 
+    def expect(self, words: str) -> None:
+        """Of the last run."""
+        if words not in (said := (self.folder / "output").read_text()):
+            sys.exit(f'"{words}" was expected in:\n{said[-3000:]}')
+
     def time(self, argv: Sequence[str | Path], settings: Mapping[str, str] | None = None) -> float:
         """The whole process, by the wall clock."""
         began = time.perf_counter()
