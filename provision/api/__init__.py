@@ -26,7 +26,6 @@ from provision.agent.resources.kernel_value import KernelValue, kernel_value
 from provision.agent.resources.line import Line
 from provision.agent.resources.link import Link
 from provision.agent.resources.membership import Membership
-from provision.agent.resources.mount import Mount
 from provision.agent.resources.nvidia_driver import NvidiaDriver
 from provision.agent.resources.packages import Packages
 from provision.agent.resources.pam_module import PamModule
@@ -35,7 +34,6 @@ from provision.agent.resources.python_environment import PythonEnvironment
 from provision.agent.resources.resource import Resource
 from provision.agent.resources.service import Service
 from provision.agent.resources.sshd import Sshd
-from provision.agent.resources.text_block import TextBlock
 from provision.agent.resources.timezone import Timezone
 from provision.agent.resources.ufw_rule import UfwRule
 from provision.agent.resources.unit import Unit
@@ -114,7 +112,6 @@ __all__ = [
     "Link",
     "Login",
     "Membership",
-    "Mount",
     "Needs",
     "Node",
     "NotApplicable",
@@ -140,7 +137,6 @@ __all__ = [
     "Sshd",
     "Stack",
     "Stage",
-    "TextBlock",
     "Timezone",
     "UfwRule",
     "Unit",

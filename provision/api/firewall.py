@@ -35,6 +35,10 @@ class Opening:
     interface: str | None = None
 
     def __post_init__(self) -> None:
+        if self.protocol not in ("tcp", "udp"):
+            raise BadInput(f'an opening\'s protocol is "tcp" or "udp", not "{self.protocol}"')
+        if isinstance(self.sources, str):
+            raise BadInput(f'an opening\'s sources are a list, such as ["{self.sources}"]')
         if self.port is None and not self.sources:
             raise BadInput("an opening in the firewall needs a port or a source")
         if self.port is not None and not 0 < self.port < 65536:
@@ -53,6 +57,8 @@ def admit(node: Node, role: str, openings: Sequence[Opening]) -> Iterator[Item]:
 
     The fragment is written even while the firewall is off, and counts once that is turned on.
     """
+    if not re.fullmatch(r"\w[\w.-]*", role):
+        raise BadInput(f'admit needs the name of the role that calls it, not "{role}"')
     if not openings:
         return
     if node.facts.rented_container:

@@ -48,6 +48,10 @@ class Enrolment:
             )
         elif cards:
             self._variables[_EXPECTED] = cards
+        elif inherited is None:
+            self._found += (
+                f" Apply will stop there. Reseat the cards, or set {_EXPECTED}: 0 if it has none."
+            )
 
     def record(self) -> str:
         """Says what it did."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from provision.agent.resources.text_block import TextBlock
 from provision.api import (
     File,
     Item,
@@ -12,7 +13,6 @@ from provision.api import (
     Opening,
     Packages,
     Site,
-    TextBlock,
     admit,
 )
 from provision.api.cluster import HOST_FILE, Cluster, Member, gloo_variables, load_cluster

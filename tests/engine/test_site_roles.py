@@ -40,6 +40,12 @@ def test_a_python_role_has_settings_and_templates(tmp_path):
         ("def resources(n, s): ...\ndef load(site, s):\n    {}[1]", "role.py:3: KeyError"),
         ("def resources(n, s):\n    yield n.sysctls('own', {})", 'Use "yield from"'),
         ("def resources(n, s):\n    yield n.template('own/no.j2', '/a')", "there is no template"),
+        ("from provision.api import Opening\nOpening(1, 'TCP')", 'protocol is "tcp" or "udp"'),
+        ("from provision.api import Opening\nOpening(sources='::1')", "sources are a list"),
+        (
+            "from provision.api import admit\ndef resources(n, s): return admit(n, '../x', [])",
+            "admit needs the name of the role",
+        ),
         ("x = 1", "it needs a function resources"),
         ("BEFORE = 'vlm'\ndef resources(n, s): ...", 'Did you mean "vllm"'),
     ],
@@ -151,7 +157,6 @@ def test_an_edit_of_a_file_that_another_role_writes_is_refused(tmp_path):
 def test_the_manuals_examples_and_names_are_real(tmp_path):
     page = (CHECKOUT / "docs/own-roles.md").read_text()
     files = dict(re.findall(r"(?s)```\w+\n\{?# (roles/\S+)[^\n]*\n(.*?)```", page))
-    files["roles/web/templates/site.conf.j2"] = ""
     found = resources_of(tmp_path, files, "provision_roles=[web,motd]", only=("web", "motd"))
     assert found["file:/etc/motd"].content == "3 GPUs. Ask nobody.\n"
     assert found["handler:reload nginx"].run_on == (found["file:/etc/nginx/conf.d/site.conf"],)

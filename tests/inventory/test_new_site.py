@@ -38,3 +38,9 @@ def test_a_missing_card_is_not_recorded_as_normal(site, cards, expected):
     assert ("Its group expects 8" in enrolment.record()) == (cards < 8)
     (job,) = select_jobs("gpu1", path, with_inputs=False)
     assert job.settings["nvidia"].expected_gpus == expected
+
+
+def test_a_node_with_no_card_is_told_that_apply_will_stop(site):
+    enrolment = Enrolment(Editor(site("gpu: {}")), "gpu1", ADDRESS, ["gpu"])
+    enrolment.note_cards(0, None)
+    assert "Apply will stop there" in enrolment.record()
