@@ -123,8 +123,8 @@ def test_a_boot_without_the_disk_finishes_and_cannot_fill_the_root(node):
     assert f"has no disk {DISK}" in refusal(node, status=1)
 
 
-def test_a_boot_with_the_disk_mounts_it(node):
-    node.sh("touch /plugged")
+def test_a_boot_with_a_slow_disk_mounts_it(node):
+    node.sh("touch /plugged; sed -i 's/modprobe/sleep 45; &/' /etc/systemd/system/plug.service")
     reboot(node)
     wait_until(lambda: node.sh("ls /srv/models"), 120, "the mount")
     assert node.sh("cat /srv/models/huggingface-logins/lab/model") == "kept"

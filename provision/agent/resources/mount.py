@@ -17,7 +17,8 @@ from provision.agent.resources.resource import Resource, State
 
 # Marks our line. mount and systemd pass over an option that begins with "x-".
 OURS = "x-provision"
-_USUAL_OPTIONS = "noatime,nodev,nosuid,x-systemd.device-timeout=30s"
+# A disk that appears after the timeout is never mounted. The boot itself doesn't wait for it.
+_USUAL_OPTIONS = "noatime,nodev,nosuid,x-systemd.device-timeout=3min"
 _AT_BOOT = "mounted by UUID, if it is there"
 _OPEN_TREE, _OPEN_TREE_CLONE, _AT_FDCWD = 428, 1, -100
 _GET_FLAGS, _SET_FLAGS, _IMMUTABLE = 0x80086601, 0x40086602, 0x10
