@@ -116,7 +116,8 @@ class Benchmark:
         return share("`--help`", seconds, "bare", "importing Typer and Rich")
 
     def memory(self) -> str:
-        nodes = list(self.lab.hosts.values())
+        # Only nodes that no other case tunes, so that all end alike.
+        nodes = [host for name, host in self.lab.hosts.items() if name != "node3"]
         self.site("settled", self.lab.hosts).run(OURS)
         site = self.site("hundred", {f"host{n}": nodes[n % len(nodes)] for n in range(100)})
         peak = 0
