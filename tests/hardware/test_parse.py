@@ -60,6 +60,7 @@ def test_jobs_are_known_when_nvidia_smi_is_broken():
     commands = {
         "gpus": {"status": 18, "stdout": mismatch, "stderr": ""},
         "gpu_jobs": {"stdout": "unknown, 7, python3\nunknown, 8, vllm\n"},
+        "topology": {"stdout": mismatch},
     }
     driver = gpus.driver(files, commands, runfile=False)
     assert (driver.version, driver.gpus, driver.error) == ("580.95.05", (), mismatch.strip())
