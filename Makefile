@@ -47,12 +47,12 @@ set-up = SUDO=$(SUDO) sh scripts/system-packages.sh $(1) && $(MAKE) --silent .ve
 # Or every command would compile it all again wherever PYTHONDONTWRITEBYTECODE is set.
 compile = $(BIN)/python -m compileall -q provision roles
 
-# uv brings a newer Python where the system's is too old.
 .tools/bin/uv: requirements.lock
 	python3 -m venv .tools
 	.tools/bin/pip install --quiet $(shell grep '^uv==' requirements.lock)
 	touch $@
 
+# uv brings a newer Python where the system's is too old.
 .venv/installed: .tools/bin/uv pyproject.toml
 	.tools/bin/uv venv --quiet --allow-existing .venv
 	.tools/bin/uv pip install --quiet --compile-bytecode --python .venv --requirements requirements.lock --editable .

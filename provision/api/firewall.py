@@ -14,6 +14,7 @@ from provision.agent.resources.ufw_rule import UfwRule, covers
 from provision.agent.resources.ufw_source import UfwSource
 from provision.api.items import Consent, Harm, Item, NotApplicable, Stage
 from provision.api.node import Node
+from provision.api.site import ROLE_NAME
 from provision.errors import BadInput
 from provision.hardware.facts import Facts, Listener
 
@@ -57,7 +58,7 @@ def admit(node: Node, role: str, openings: Sequence[Opening]) -> Iterator[Item]:
 
     The fragment is written even while the firewall is off, and counts once that is turned on.
     """
-    if not re.fullmatch(r"\w[\w.-]*", role):
+    if not re.fullmatch(ROLE_NAME, role):
         raise BadInput(f'admit needs the name of the role that calls it, not "{role}"')
     if not openings:
         return

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+ROLE_NAME = r"\w[\w.-]*"
+
 
 @dataclass(frozen=True)
 class Peer:

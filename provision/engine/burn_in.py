@@ -30,9 +30,8 @@ def unasked_seconds(session: Session) -> int | None:
     if not session.job.has_role("burnin"):
         return None
     node = session.node
-    awaits_cards = node.device_ids and not node.facts.cards
     in_use = node.facts.driver.jobs or node.reading("serving")
-    if awaits_cards or in_use or node.facts.burn_in_attempted:
+    if _awaits_cards(node) or in_use or node.facts.burn_in_attempted:
         return None
     return parse_duration(node.settings["burnin"].duration)
 
@@ -75,12 +74,16 @@ def stop(session: Session) -> None:
     session.report.burn_in = "stopped" if control.stop(session.link) else "none was running"
 
 
+def _awaits_cards(node: Node) -> bool:
+    return bool(node.device_ids) and not node.facts.cards
+
+
 def _on_node(session: Session, seconds: int | None) -> tuple[Settings, control.Survey]:
     node, facts = session.node, session.node.facts
     # A container's bus shows all of its host's cards.
     gpus = len(facts.driver.gpus if facts.rented_container else facts.cards)
     _refuse_if_in_use(node, [job.uuid for job in facts.driver.jobs])
-    if not facts.rented_container and node.device_ids and not gpus:
+    if not facts.rented_container and _awaits_cards(node):
         raise ProvisionError("burnin: the cards of nvidia_install_for aren't fitted yet.")
     settings = _settings(node, seconds, gpus)
     survey = control.survey(session.link, settings)
@@ -158,7 +161,7 @@ def _why_not(session: Session, blocked: bool) -> str:
         return "a check failed"
     if blocked:
         return "a reboot is owed"
-    if session.node.device_ids and not facts.cards:
+    if _awaits_cards(session.node):
         return "the cards aren't fitted yet"
     why = "the cards are in use" if facts.driver.jobs else "the node is serving"
     return f'{why}; "provision burnin start" starts one'

@@ -14,6 +14,7 @@ import msgspec
 from provision.agent.resources.handler import Handler
 from provision.agent.resources.sshd import Sshd
 from provision.api import Item, Node, Note, Resource, RoleSettings, Site, Stage
+from provision.api.site import ROLE_NAME
 from provision.api.templates import OURS
 from provision.engine import roles
 from provision.engine.ansible.mentions import mentions
@@ -44,7 +45,7 @@ def find_role(site: Path, name: str) -> Role:
     if name in _RESERVED:
         raise BadInput(f'"{name}" is the name of one of provision\'s own roles. Rename yours.')
     entries = [entry for entry in _ENTRIES if (folder / entry).is_file()]
-    if not (entries and re.fullmatch(r"\w[\w.-]*", name)):
+    if not (entries and re.fullmatch(ROLE_NAME, name)):
         raise BadInput(
             f'there is no role "{name}": {folder} has no role.py and no tasks/main.yml.'
             f"{did_you_mean(name, names_in(site))}"

@@ -14,7 +14,7 @@ from provision.sizing.power import Board, reference_board
 from .power_budget import budget
 from .power_settings import PowerSettings, lock_rules
 
-__all__ = ["UNIT", "PowerSettings", "readings", "resources", "wanted"]
+__all__ = ["UNIT", "readings", "resources", "wanted"]
 
 UNIT = "provision-power"
 _WHAT = "limits and locks"

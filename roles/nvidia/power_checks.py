@@ -6,7 +6,8 @@ from testinfra.host import Host
 from provision.agent.resources.gpu_power import CLOCK_STEP_MHZ, QUERY, GpuPower
 from provision.api import Node, expect, expect_service, not_applicable, not_proven, output
 
-from .power import UNIT, PowerSettings, wanted
+from .power import UNIT, wanted
+from .power_settings import PowerSettings
 
 __all__ = ["power", "test_power_is_limited_at_boot", "test_power_limits_and_locks_hold"]
 
