@@ -140,7 +140,7 @@ def _converge(
         return
     with changing():
         before = resource.before()
-        ledger.record(key, step.role, step.stage, before, step.owes)
+        ledger.record(key, before, step.owes, role=step.role, stage=step.stage)
         resource.fix()
     if still := _compare(step):
         raise StepError(f"still wrong after the fix: {_summary(still)}")

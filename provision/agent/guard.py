@@ -70,7 +70,7 @@ class Guard:
         journal: Message = {
             "token": self._token,
             "boot_id": disk.boot_id(),
-            "ledger": disk.read(ledger.PATH),
+            "ledger": ledger.Ledger().text(),
             "snapshots": [],
             "reload": [],
         }
@@ -126,10 +126,9 @@ def _restore(journal: Message) -> None:
         with _carrying_on():
             if resource.settlement():
                 resource.settle()
-    if journal["ledger"] is None:
-        ledger.PATH.unlink(missing_ok=True)
-    else:
-        disk.write(ledger.PATH, journal["ledger"], 0o600)
+    # None in a guard that an earlier release armed on a new node.
+    if journal["ledger"] is not None:
+        ledger.write(journal["ledger"])
     _disarm()
 
 

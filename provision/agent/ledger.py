@@ -1,15 +1,27 @@
-"""The node's record of what we changed, what was there before, and what is still owed."""
+"""The node's record of what we changed, what was there before, and what is still pending."""
 
 import json
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from provision.agent import disk
+from provision.agent.framing import Message
 from provision.agent.process import StepError
+from provision.agent.resources import kind_of
 
-PATH = disk.STATE / "ledger.json"
-VERSION = 1
+VERSION = 2
 REBOOT = "reboot:"
+_SHAPE = {"version": int, "resources": dict, "owed": list}
+_ENTRY_SHAPE = {"role": str, "stage": str, "owes": list, "before": object}
+
+
+def path() -> Path:
+    return disk.STATE / "ledger.json"
+
+
+def _copy_path() -> Path:
+    return disk.STATE / "ledger.copy.json"
 
 
 def reboot_reasons(owed: Iterable[str]) -> list[str]:
@@ -18,24 +30,22 @@ def reboot_reasons(owed: Iterable[str]) -> list[str]:
 
 class Ledger:
     def __init__(self) -> None:
-        text = disk.read(PATH)
-        try:
-            stored: dict[str, Any] = {"version": VERSION} if text is None else json.loads(text)
-        except ValueError as error:
-            raise StepError(f"{PATH} is damaged ({error}). Restore it or move it away.") from None
-        if stored["version"] > VERSION:
-            raise StepError(f"{PATH} was written by a newer provision. Upgrade this one.")
-        self.resources: dict[str, dict[str, Any]] = stored.get("resources", {})
+        # `damage` says what was wrong with the ledger, if it was read from its copy.
+        stored, self.damage = _load()
+        self.version: int = stored["version"]
+        self.resources: dict[str, Message] = stored["resources"]
         self.has_inventory: bool = stored.get("has_inventory", False)
+        # Which node this is. Empty until a run records it.
+        self.node: Message = stored.get("node", {})
         rebooted = stored.get("boot_id") != disk.boot_id()
         self.owed: set[str] = {
-            debt for debt in stored.get("owed", []) if not (rebooted and debt.startswith(REBOOT))
+            debt for debt in stored["owed"] if not (rebooted and debt.startswith(REBOOT))
         }
 
-    def record(self, key: str, role: str, stage: str, before: Any, owes: Iterable[str]) -> None:
+    def record(self, key: str, before: Any, owes: Iterable[str], **fields: Any) -> None:
         """Called before a change. What was there before our first change is kept."""
         entry = self.resources.setdefault(key, {"before": before, "owes": []})
-        entry.update(role=role, stage=stage, owes=sorted({*entry["owes"], *owes}))
+        entry.update(fields, owes=sorted({*entry["owes"], *owes}))
         self.owe(owes)
 
     def hand_over(self, claimants: Mapping[str, str], complete_roles: Collection[str]) -> None:
@@ -48,7 +58,7 @@ class Ledger:
         for key, role in moved.items():
             self.resources[key]["role"] = role
         if moved:
-            self._save()
+            self.save()
 
     def owes_by_role(self) -> dict[str, list[str]]:
         """What withdrawing each role would owe to resources that have no entry of their own."""
@@ -59,22 +69,78 @@ class Ledger:
 
     def owe(self, debts: Iterable[str]) -> None:
         self.owed.update(debts)
-        self._save()
+        self.save()
 
     def paid(self, debt: str) -> None:
         self.owed.discard(debt)
-        self._save()
+        self.save()
 
     def forget(self, key: str) -> None:
         del self.resources[key]
         self.paid(key)
 
-    def _save(self) -> None:
+    def text(self) -> str:
         stored = {
             "version": VERSION,
             "boot_id": disk.boot_id(),
+            "node": self.node,
             "has_inventory": self.has_inventory,
             "resources": self.resources,
             "owed": sorted(self.owed),
         }
-        disk.write(PATH, json.dumps(stored, indent=1) + "\n", 0o600)
+        return json.dumps(stored) + "\n"
+
+    def save(self) -> None:
+        write(self.text())
+        self.damage, self.version = None, VERSION
+
+
+def write(text: str) -> None:
+    for file in (_copy_path(), path()):
+        disk.write(file, text, 0o600)
+
+
+def _load() -> tuple[Message, str | None]:
+    if not (path().exists() or _copy_path().exists()):
+        return {"version": VERSION, "resources": {}, "owed": []}, None
+    try:
+        return _read(path()), None
+    except ValueError as error:
+        damage = f"{path()} is damaged ({error})"
+    try:
+        return _read(_copy_path()), damage
+    except ValueError:
+        raise StepError(
+            f"{damage}, and there is no good copy at {_copy_path()}. Restore it from a backup. "
+            "Or move both away, and provision starts afresh: what earlier runs made, keys and "
+            "sudo rights included, then stays until you remove it by hand."
+        ) from None
+
+
+def _read(file: Path) -> Message:
+    """Raises ValueError, with the reason, unless it is a whole ledger."""
+    text = disk.read(file)
+    if text is None:
+        raise ValueError("it is missing, or can't be read")
+    stored: Message = json.loads(text)
+    _check_shape(stored, {"version": int}, "it")
+    if stored["version"] > VERSION:
+        raise StepError(f"{file} was written by a newer provision. Upgrade this one.")
+    _check_shape(stored, _SHAPE, "it")
+    debts = list(stored["owed"])
+    for key, entry in stored["resources"].items():
+        _check_shape(entry, _ENTRY_SHAPE, key)
+        debts += entry["owes"]
+        try:
+            kind_of(key)
+        except (ImportError, StopIteration):
+            raise ValueError(f"{key} is no kind of resource") from None
+    if not all(isinstance(debt, str) for debt in debts):
+        raise ValueError("a pending restart has no name")
+    return stored
+
+
+def _check_shape(found: object, shape: Mapping[str, type], what: str) -> None:
+    for name, kind in shape.items():
+        if not (isinstance(found, dict) and name in found and isinstance(found[name], kind)):
+            raise ValueError(f'{what} has no valid "{name}"')

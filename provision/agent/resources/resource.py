@@ -29,6 +29,8 @@ class Resource:
     is_unit: ClassVar[bool] = False
     # Whether the guard settles it again after putting its files back.
     triggers_on_undo: ClassVar[bool] = False
+    # Whether its snapshot holds a key or a password's hash, and so is never shown or journaled.
+    confidential: ClassVar[bool] = False
 
     @property
     def key(self) -> str:
@@ -75,6 +77,14 @@ class Resource:
     @classmethod
     def restore(cls, name: str, before: Any) -> None:
         raise NotImplementedError
+
+    @classmethod
+    def gives_access_back(cls, name: str, before: Any) -> bool:
+        """Whether restoring `before` would bring back a key or a right that is gone now.
+
+        A withdrawal then leaves the resource as it is, and the ledger forgets `before`.
+        """
+        return False
 
     def triggers(self) -> Sequence["Resource"]:
         fields = (field for field in dataclasses.fields(self) if field.metadata == TRIGGERS)
