@@ -99,6 +99,7 @@ def gather(readings: Mapping[str, list[str]]) -> Message:
         "readings": {name: done["stdout"] for name, done in zip(readings, read, strict=True)},
         "packages": packages.result(),
         "access": access.result(),
+        "access_changes": capture_access.changes_in(ledger),
         "kernel": platform.release(),
         "machine": platform.machine(),
         "python": platform.python_version(),

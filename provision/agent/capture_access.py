@@ -10,6 +10,7 @@ from pathlib import Path
 
 from provision.agent import disk
 from provision.agent.framing import Message
+from provision.agent.ledger import Ledger
 from provision.agent.resources.first_password import password_hashes
 from provision.agent.resources.pam_module import edited_by_hand
 from provision.agent.resources.sshd import SOCKET_GENERATOR, effective_config, socket_activated
@@ -45,6 +46,15 @@ def gather() -> Message:
         # The agent's arguments are $SSH_CONNECTION, which sudo would have dropped.
         "connection": sys.argv[1:],
         "accounts": [account.result() for account in accounts],
+    }
+
+
+def changes_in(ledger: Ledger) -> dict[str, bool]:
+    kinds = ("account:", "key:", "membership:", "password:", "pam-module:")
+    return {
+        key: entry["before"] is not None
+        for key, entry in ledger.resources.items()
+        if key.startswith(kinds) and entry["role"] in ("base", "hardening")
     }
 
 

@@ -151,6 +151,9 @@ class Facts(Struct, frozen=True, kw_only=True):
     accounts: tuple[Account, ...]
     ssh: Ssh
     groups: frozenset[str] = frozenset()
+    # The ledger's keys for what base and hardening did to accounts and PAM, each with whether
+    # withdrawing it undoes it.
+    access_changes: dict[str, bool] = {}
     # Whether PAM's common files have been edited by hand.
     pam_edited: bool = False
     # Each protocol and range of ports that ufw lets in; None if it is off.

@@ -48,6 +48,7 @@ def parse_facts(capture: Mapping[str, Any]) -> Facts:
         accounts=tuple(map(access.account, capture["access"]["accounts"])),
         ssh=access.ssh(capture["access"]),
         groups=frozenset(capture["access"]["groups"]),
+        access_changes=capture["access_changes"],
         pam_edited=capture["access"]["pam_edited"],
         ufw=None if ufw is None else tuple(map(tuple, ufw)),
         movable_nics=nics,
