@@ -79,7 +79,7 @@ def wait_for_cloud_init() -> None:
 
 def gather(readings: Mapping[str, list[str]]) -> Message:
     with ThreadPoolExecutor(len(_COMMANDS) + len(readings) + 2) as pool:
-        packages, access = pool.submit(apt.installed), pool.submit(capture_access.gather)
+        packages, access = pool.submit(_packages), pool.submit(capture_access.gather)
         read = pool.map(_result, readings.values())
         commands = dict(zip(_COMMANDS, pool.map(_result, _COMMANDS.values()), strict=True))
     if commands["gpu_jobs"]["status"] and Path("/dev/nvidia-uvm").exists():
@@ -108,6 +108,11 @@ def gather(readings: Mapping[str, list[str]]) -> Message:
         "at_work": _at_work(),
         "free_bytes": shutil.disk_usage("/opt").free,
     }
+
+
+def _packages() -> dict[str, str]:
+    """A rented container's image may have no dpkg."""
+    return apt.installed() if Path("/var/lib/dpkg/updates").exists() else {}
 
 
 def _result(argv: list[str]) -> Message:

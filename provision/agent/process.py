@@ -1,15 +1,26 @@
 """The one way in which the agent runs a program."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 
+_STANDALONE_DIR = os.environ.get("PROVISION_STANDALONE_DIR")
+_PROGRAM_FOLDERS = (
+    *([f"{_STANDALONE_DIR}/bin"] if _STANDALONE_DIR else []),
+    *("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"),
+    # A GPU container may have nvidia-smi only here, and python3 only in conda's folder.
+    "/usr/local/nvidia/bin",
+    str(Path(sys.executable).parent),
+)
 ENVIRONMENT = {
-    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "PATH": ":".join(dict.fromkeys(_PROGRAM_FOLDERS)),
     "LC_ALL": "C.UTF-8",
     "HOME": "/root",
     # Not root's private one: packages' scripts hand it on to other accounts.
@@ -20,7 +31,9 @@ ENVIRONMENT = {
 MISSING_PROGRAM = 127
 _LINES_IN_AN_ERROR = 12
 _POLL_SECONDS = 0.1
+_MFD_CLOEXEC = 1
 
+_libc = ctypes.CDLL(None, use_errno=True)
 _current = threading.local()
 _usual_seconds = 300.0
 
@@ -96,7 +109,10 @@ def run(
 @contextlib.contextmanager
 def _memory_file(content: bytes = b"") -> Iterator[int]:
     """Unlike a pipe, it never blocks or breaks: not when we die, nor when a daemon inherits it."""
-    descriptor = os.memfd_create("provision")
+    # From libc, since conda's Python, which many GPU containers have, lacks os.memfd_create.
+    descriptor: int = _libc.memfd_create(b"provision", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     try:
         os.pwrite(descriptor, content, 0)
         yield descriptor

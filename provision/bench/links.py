@@ -11,6 +11,7 @@ import msgspec
 from provision.bench.figure import Figure
 from provision.hardware.facts import Facts, Gpu
 from provision.hardware.topology import parse_topology
+from provision.payloads.burnin.assigned import assigned
 from provision.ssh.shell import CommandResult, Shell
 
 HOST = "host"
@@ -34,12 +35,24 @@ class Copy(msgspec.Struct, frozen=True):
     direct: bool = False
 
 
-def measure_links(shell: Shell, facts: Facts, python: str, seconds: int) -> Iterator[Figure]:
-    gpus = facts.driver.gpus
-    idle = [gpu for gpu in gpus if gpu.uuid in facts.idle_gpus]
-    seen = {gpu.address for gpu in gpus}
+def assigned_gpus(shell: Shell, gpus: Sequence[Gpu]) -> list[Gpu]:
+    """Those that a rented container was given, by the same variables as for a burn-in."""
+    entries = shell.run(["cat", "/proc/1/environ", "/proc/self/environ"]).stdout
+    environment = dict(e.partition("=")[::2] for e in entries.decode(errors="replace").split("\0"))
+    uuids = assigned([gpu.uuid for gpu in gpus], environment)
+    return [gpu for gpu in gpus if gpu.uuid in uuids]
+
+
+def unseen_cards(facts: Facts) -> Iterator[Figure]:
+    seen = {gpu.address for gpu in facts.driver.gpus}
     for card in (card for card in facts.cards if card.address not in seen):
         yield Figure(card.address, None, "GB/s", note="the driver doesn't see it")
+
+
+def measure_links(
+    shell: Shell, facts: Facts, gpus: Sequence[Gpu], python: str, seconds: int
+) -> Iterator[Figure]:
+    idle = [gpu for gpu in gpus if gpu.uuid in facts.idle_gpus]
     for gpu in (gpu for gpu in gpus if gpu not in idle):
         yield Figure(gpu.address, None, "GB/s", note="it is in use, and was left alone")
     if not idle:
@@ -55,7 +68,7 @@ def measure_links(shell: Shell, facts: Facts, python: str, seconds: int) -> Iter
         shell, idle, [python, "-", f"--seconds={seconds}", *addresses], "copy_speeds.py", limit
     )
     copies = [msgspec.json.decode(line, type=Copy) for line in _json_lines(done)]
-    yield from copy_figures(copies, _ways(gpus, topology), nvlink_rates(speeds, gpus))
+    yield from copy_figures(copies, _ways(facts.driver.gpus, topology), nvlink_rates(speeds, gpus))
     if done.returncode:
         yield _unfinished(addresses, len(copies), done)
     elif len(idle) > 1:

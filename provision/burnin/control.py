@@ -20,7 +20,9 @@ from provision.ssh.shell import Shell
 PIECE_BYTES = 8 << 20
 # With systemd and root, the role has installed the program. Anywhere else we bring it along.
 PLACES = """
-if [ -d /run/systemd/system ] && [ "$(id -u)" = 0 ]; then
+if [ -n "$PROVISION_STANDALONE_DIR" ]; then
+    program=$PROVISION_STANDALONE_DIR/burnin state=$PROVISION_STANDALONE_DIR/runs brought=yes
+elif [ -d /run/systemd/system ] && [ "$(id -u)" = 0 ]; then
     program=/opt/provision/burnin state=/var/lib/provision/burnin
 else
     HOME=$(getent passwd "$(id -u)" | cut -d: -f6)

@@ -3,10 +3,10 @@
 import functools
 import math
 from collections.abc import Iterator
-from importlib.metadata import version
 
 import jinja2
 
+from provision import __version__
 from provision.api.templates import DATA
 from provision.burnin import charts, summary
 from provision.burnin.evidence import Evidence, duration
@@ -37,7 +37,7 @@ def to_html(judged: Judgement, host: str) -> str:
         last_seconds=list(_last_seconds(run)),
         thresholds=list(_thresholds(run)),
         phases={"job": run.phases[SUSTAINED]} if run.is_log else run.phases,
-        release=version("provision"),
+        release=__version__,
         HOST=HOST,
     )
 

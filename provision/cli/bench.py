@@ -26,6 +26,7 @@ def bench(
     from provision.engine.benches import run_bench
     from provision.sizing.duration import parse_duration
 
-    seconds, jobs = parse_duration(duration), common.jobs(hosts)
+    seconds = parse_duration(duration)
+    jobs = common.jobs(hosts, needs_root=measurement != "links")
     with running("bench", jobs, common, as_json=as_json) as fleet:
         run_bench(fleet, measurement, seconds)

@@ -1,6 +1,5 @@
 """provision burnin: start, status, stop and report."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,8 +15,7 @@ app = typer.Typer(help="Stress the hardware and judge it.", no_args_is_help=True
 
 
 def _jobs(hosts: str, common: options.Common) -> list["Job"]:
-    jobs = common.jobs(hosts, with_inputs=False)
-    return [replace(job, target=replace(job.target, needs_root=False)) for job in jobs]
+    return common.jobs(hosts, with_inputs=False, needs_root=False)
 
 
 @app.command()

@@ -41,7 +41,7 @@ def inspect(
         conclude(reports, as_json=as_json)
     if saved or not hosts:
         raise BadInput("give HOSTS, with --save if you like, or --from DIR alone")
-    jobs = common.jobs(hosts, with_inputs=False)
+    jobs = common.jobs(hosts, with_inputs=False, needs_root=False)
     with running("inspect", jobs, common, as_json=as_json) as fleet:
         reports = inspect_hosts(fleet, save)
         # The progress display ends first, or its next refresh would erase our last lines.

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from provision import __version__
 from provision.cli import (
     apply,
     bench,
@@ -48,9 +49,7 @@ app.add_typer(lab.app, name="lab")
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"provision {version('provision')}")
+        print(f"provision {__version__}")
         raise typer.Exit
 
 

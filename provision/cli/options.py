@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -115,10 +115,12 @@ class Common:
         *,
         with_inputs: bool = True,
         upgrade: bool = False,
+        needs_root: bool = True,
     ) -> list["Job"]:
+        """Without `needs_root`, sudo is used only on a node that has both it and systemd."""
         from provision.engine.jobs import select_jobs
 
-        return select_jobs(
+        jobs = select_jobs(
             hosts,
             self.inventory,
             self.overrides or (),
@@ -129,6 +131,7 @@ class Common:
             with_inputs=with_inputs,
             upgrade=upgrade,
         )
+        return [replace(job, target=replace(job.target, needs_root=needs_root)) for job in jobs]
 
 
 def with_common(command: Callable[..., None]) -> Callable[..., None]:

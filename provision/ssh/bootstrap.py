@@ -18,7 +18,10 @@ from provision.errors import ProvisionError
 Stream = socket.socket | paramiko.Channel
 _START_SECONDS = 90
 # A rented container: no role can have been applied there, so root would gain nothing.
-_IF_RENTED = '[ -d /run/systemd/system ] && command -v sudo >/dev/null || exec "$@"; '
+_IF_RENTED = (
+    '[ -d /run/systemd/system ] && [ -z "$PROVISION_STANDALONE_DIR" ] && '
+    'command -v sudo >/dev/null || exec "$@"; '
+)
 
 _LOADER = """
 import importlib.util, json, sys, zlib

@@ -1,6 +1,6 @@
 import pytest
 
-from provision.bench.links import Copy, copy_figures, measure_links, nvlink_rates
+from provision.bench.links import Copy, assigned_gpus, copy_figures, measure_links, nvlink_rates
 from provision.hardware.facts import Gpu
 from provision.ssh.shell import CommandResult
 from tests.support.nodes import CHECKOUT
@@ -49,6 +49,16 @@ def test_a_hang_names_the_copy_that_it_was_in():
             line = b'{"source": "host", "target": "0000:04:00.0", "gb_s": 6.1, "wrong": 0}\n'
             return CommandResult(124, line if argv[0] == "timeout" else b"", b"")
 
-    done, hung = measure_links(Hanging(), with_driver(node_of("trader")).facts, "python", 1)
+    facts = with_driver(node_of("trader")).facts
+    done, hung = measure_links(Hanging(), facts, facts.driver.gpus, "python", 1)
     assert done.value == 6.1
     assert (hung.missed, hung.value, hung.note) == (True, 11, "it hung at 0000:04:00.0 to host")
+
+
+def test_a_rented_container_leaves_its_hosts_other_cards_alone():
+    class Container:
+        def run(self, argv):
+            return CommandResult(0, b"HOME=/root\0NVIDIA_VISIBLE_DEVICES=0,2\0", b"")
+
+    gpus = with_driver(node_of("trader")).facts.driver.gpus
+    assert assigned_gpus(Container(), gpus) == [gpus[0], gpus[2]]

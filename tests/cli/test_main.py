@@ -1,6 +1,7 @@
 """The command line, with no node."""
 
 import socket
+import sys
 from importlib.metadata import version
 
 import pytest
@@ -100,3 +101,8 @@ def test_node_add_offline_and_remove_leave_the_file_as_it_was(run, tmp_path):
     assert "gpu2.invalid" in run("inventory", "list", "gpus").expect(0).out
     run("node", "remove", "gpu2").expect(0)
     assert inventory.read_text() == original
+
+
+def test_python_dash_m_is_the_same_command(run):
+    ran = run("-m", "provision", "--version", program=sys.executable)
+    assert ran.expect(0).out == run("--version").out

@@ -1,7 +1,8 @@
 """provision bench HOSTS links."""
 
 from provision.api import NO_GPU
-from provision.bench.links import measure_links
+from provision.bench.links import assigned_gpus, measure_links, unseen_cards
+from provision.burnin import control
 from provision.engine.benches import record
 from provision.engine.fleet import Fleet
 from provision.engine.session import Session
@@ -16,18 +17,26 @@ def _measure(session: Session, seconds: int) -> None:
     session.connect()
     session.read_facts()
     node, facts = session.node, session.node.facts
-    if not node.device_ids:
+    # A container's bus shows all of its host's cards, or none. There only the driver counts.
+    rented = facts.rented_container or control.is_rented(session.link)
+    if not (rented and facts.driver.gpus) and not node.device_ids:
         session.report.bench = f"not applicable: {NO_GPU}"
         return
     if facts.burning_in:
         raise ProvisionError("bench: a burn-in is running, and has the cards.")
-    environment = next((name for name in ("pytorch", "vllm") if name in facts.environments), None)
-    if not facts.driver.gpus:
+    ours = (f"{name}-python" for name in ("pytorch", "vllm") if name in facts.environments)
+    python = node.settings["burnin"].python or next(ours, None)
+    gpus = assigned_gpus(session.link, facts.driver.gpus) if rented else facts.driver.gpus
+    if not gpus:
         session.report.bench = 'the driver sees no card; "provision inspect" says why'
-    elif environment is None:
-        session.report.bench = "it needs PyTorch, which the role pytorch provides"
+    elif python is None:
+        session.report.bench = (
+            "it needs PyTorch, which the role pytorch provides, or burnin_python can name"
+        )
     else:
         session.step("measuring the links")
-        record(session, measure_links(session.link, facts, f"{environment}-python", seconds))
+        if not rented:
+            record(session, unseen_cards(facts))
+        record(session, measure_links(session.link, facts, gpus, python, seconds))
         return
     session.conclude(Outcome.NOT_PROVEN)

@@ -34,7 +34,8 @@ def is_shutting_down() -> bool:
 
 def is_present() -> bool:
     """Whether there is one that we may command."""
-    return Path("/run/systemd/system").is_dir() and os.geteuid() == 0
+    is_standalone = bool(os.environ.get("PROVISION_STANDALONE_DIR"))
+    return Path("/run/systemd/system").is_dir() and os.geteuid() == 0 and not is_standalone
 
 
 def active_units(patterns: Sequence[str]) -> list[dict[str, str]]:
