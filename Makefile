@@ -5,7 +5,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 KEYRING := $(if $(shell grep -sx ID=ubuntu /etc/os-release),ubuntu-keyring) debian-archive-keyring
 LAB_PACKAGES := python3-venv mmdebstrap systemd-container slirp4netns iproute2 openssh-client $(KEYRING)
 TEST_PACKAGES := $(LAB_PACKAGES) git gcc libc6-dev pciutils stress-ng
-VM_PACKAGES := $(TEST_PACKAGES) qemu-system-x86 qemu-utils e2fsprogs
+VM_PACKAGES := $(TEST_PACKAGES) qemu-system-x86 qemu-utils e2fsprogs ovmf
 
 .PHONY: demo test test-vm test-heavy bench lint docs lock
 

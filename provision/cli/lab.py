@@ -18,6 +18,13 @@ def up(
     vm: Annotated[
         bool, typer.Option("--vm", help="Virtual machines that boot through GRUB, not containers.")
     ] = False,
+    uefi: Annotated[
+        bool,
+        typer.Option(
+            "--uefi",
+            help="With --vm: as an installer leaves a server, with Secure Boot, LVM and netplan.",
+        ),
+    ] = False,
     os_name: Annotated[
         str | None,
         typer.Option(
@@ -31,7 +38,7 @@ def up(
     """Start fresh nodes node1, node2, ... and write DIR/hosts.yml."""
     from provision.lab import site
 
-    inventory = site.up(directory, nodes, vm, os_name, report=typer.echo)
+    inventory = site.up(directory, nodes, vm, os_name, report=typer.echo, uefi=uefi)
     typer.echo(f"The inventory is {inventory}")
 
 

@@ -4,6 +4,7 @@ import os
 import platform
 import shutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from provision.errors import BadInput
@@ -46,15 +47,15 @@ def require_root() -> None:
         raise BadInput("A lab needs root, for its network and its disks. Run this under sudo.")
 
 
-def require_tools(release: Release, vm: bool) -> None:
+def require_tools(release: Release, vm: bool, package_of_file: Mapping[Path, str]) -> None:
     if vm and platform.machine() != "x86_64":
         raise BadInput("Lab VMs need an x86-64 controller. Leave out --vm for containers.")
     tools = _PACKAGE_OF_TOOL | (_FOR_VMS if vm else _FOR_CONTAINERS)
     missing = {
         package for tool, package in tools.items() if not shutil.which(tool, path=search_path())
     }
-    if not release.keyring.exists():
-        missing.add(release.keyring_package)
+    files = {release.keyring: release.keyring_package, **package_of_file}
+    missing |= {package for path, package in files.items() if not path.exists()}
     if missing:
         raise BadInput(
             "The lab needs packages that this machine lacks. Install them with: "

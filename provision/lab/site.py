@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from provision.errors import BadInput, ProvisionError
 from provision.lab import (
+    bios,
     cache,
     cgroups,
     controller,
@@ -19,11 +20,12 @@ from provision.lab import (
     record,
     releases,
 )
+from provision.lab import uefi as uefi_model
 from provision.lab.container import Containers
 from provision.lab.locks import locked
 from provision.lab.record import Lab, Record
 from provision.lab.releases import Release
-from provision.lab.vm import VirtualMachines
+from provision.lab.vm import Model, VirtualMachines
 
 Report = Callable[[str], None]
 
@@ -38,13 +40,17 @@ def up(
     vm: bool = False,
     os_name: str | None = None,
     report: Report = _quietly,
+    *,
+    uefi: bool = False,
 ) -> Path:
     """Start the nodes, wait until each accepts a login, and return the inventory's path."""
     controller.require_linux()
     if not 1 <= nodes <= network.MAX_NODES:
         raise BadInput(f"A lab has from 1 to {network.MAX_NODES} nodes, not {nodes}.")
+    if uefi and not vm:
+        raise BadInput("--uefi needs --vm, since a container has no firmware. Give both.")
     release = releases.choose(os_name)
-    controller.require_tools(release, vm)
+    controller.require_tools(release, vm, uefi_model.FIRMWARE_FILES if uefi else {})
     controller.require_root()
     lab = Lab.at(directory)
     names = [f"node{number}" for number in range(1, nodes + 1)]
@@ -65,7 +71,8 @@ def up(
                 nodes=names,
             )
             record.save(lab, intent)
-            _create(lab, intent, release, vm, report)
+            model: Model = uefi_model if uefi else bios
+            _create(lab, intent, release, model if vm else None, report)
         except BaseException as error:
             _remove(lab)
             if isinstance(error, OSError):
@@ -90,11 +97,11 @@ def down(directory: Path | str, report: Report = _quietly) -> None:
     report(f"Removed the lab in {lab.directory}")
 
 
-def _create(lab: Lab, intent: Record, release: Release, vm: bool, report: Report) -> None:
+def _create(lab: Lab, intent: Record, release: Release, vm: Model | None, report: Report) -> None:
     folder.create(lab, intent)
     lab.private.mkdir(mode=0o700)
     cgroups.create(lab)
-    machines = (VirtualMachines if vm else Containers)(lab, release, report)
+    machines = VirtualMachines(lab, release, vm, report) if vm else Containers(lab, release, report)
 
     proxies = controller.apt_proxies(lab)
     net = network.create(lab, reach_loopback=any(map(identity.is_on_loopback, proxies.values())))
