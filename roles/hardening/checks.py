@@ -14,8 +14,8 @@ from provision.api import (
     output,
 )
 
-from . import firewall, kernel, records, ssh
-from .role import PAM_EDITED, RENTED
+from . import firewall, kernel, pam, records, ssh
+from .role import RENTED
 from .settings import Settings
 
 
@@ -78,11 +78,11 @@ def test_rare_modules_are_blocked(host: Host, own_kernel: None) -> None:
         assert f"install {module.replace('-', '_')} /bin/false" in config, f"{module} can be loaded"
 
 
-def test_logins_get_a_private_temporary_folder(host: Host, node: Node) -> None:
+def test_logins_get_a_private_compiler_cache(host: Host, node: Node) -> None:
     if node.facts.pam_edited:
-        not_applicable(PAM_EDITED)
-    mode = output(host, "su --shell /bin/sh --command %s nobody", 'stat -c %a "${TMPDIR:-/tmp}"')
-    expect("its mode", mode, "700")
+        not_applicable(pam.EDITED)
+    cache = output(host, "su --shell /bin/sh --command %s nobody", "echo $TORCHINDUCTOR_CACHE_DIR")
+    assert cache, "a login has no TORCHINDUCTOR_CACHE_DIR, so its cache would be in /tmp"
 
 
 def test_logins_cannot_dump_core(host: Host, settings: Settings) -> None:

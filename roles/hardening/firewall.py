@@ -26,7 +26,7 @@ from provision.api.firewall import (
     passes_ufw,
 )
 
-from . import ssh
+from . import reapply, ssh
 from .settings import Settings
 
 UNIT = "provision-firewall"
@@ -81,6 +81,7 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
     yield node.template("hardening/firewall.service.j2", unit, rules=RULES)
     yield Firewall(RULES, reload_on=[rules])
     yield Service(UNIT)
+    yield reapply.after(node, "nftables", "every table", f"/usr/sbin/nft -f {RULES}", reloads=True)
 
 
 def open_ports(facts: Facts, settings: Settings) -> set[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from provision.api import SHARED_KERNEL, Item, Node, NotApplicable, Packages, Service
 
+from . import reapply
 from .settings import Settings
 
 _SYSCTLS = {
@@ -67,9 +68,9 @@ def sysctls(node: Node, settings: Settings) -> Iterator[Item]:
     """For the guard, since a network sysctl can cut the node off."""
     yield from node.sysctls("hardening", sysctl_values(node, settings))
     if not node.facts.container:
-        unit = "provision-sysctl.service"
-        yield node.template("hardening/sysctl.service.j2", f"/etc/systemd/system/{unit}")
-        yield Service(unit)
+        command = "/lib/systemd/systemd-sysctl /etc/sysctl.d/zz-provision-hardening.conf"
+        for service in ("apport", "ufw"):
+            yield reapply.after(node, service, "sysctls", command)
 
 
 def resources(node: Node, settings: Settings) -> Iterator[Item]:

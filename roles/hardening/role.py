@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 
-from provision.api import BadInput, Item, Node, NotApplicable, PamModule, Stage
+from provision.api import BadInput, Item, Node, NotApplicable, Stage
 
-from . import firewall, kernel, logins, records, ssh
+from . import firewall, kernel, logins, pam, records, ssh
 from .firewall import readings
 from .settings import Settings
 
 __all__ = ["Settings", "readings", "resources"]
 
 RENTED = "a rented container's access is its provider's"
-PAM_EDITED = "PAM's common files are edited by hand, and are left alone"
 
 
 def resources(node: Node, settings: Settings) -> Iterator[Item]:
@@ -28,7 +27,7 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
 
     yield Stage.ACCESS
     # First: the guard waits for a step in hand, and these download.
-    yield from _pam(node)
+    yield from pam.resources(node)
     yield from ssh.resources(node, settings)
     yield from firewall.resources(node, settings)
     yield from kernel.sysctls(node, settings)
@@ -36,13 +35,3 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
     yield Stage.SYSTEM
     yield from kernel.resources(node, settings)
     yield from records.resources(node)
-
-
-def _pam(node: Node) -> Iterator[Item]:
-    if node.facts.pam_edited:
-        yield NotApplicable("password quality and private temporary folders", PAM_EDITED)
-        return
-    # The dictionary is only recommended, and without it every new password is refused.
-    yield PamModule("pwquality", ["libpam-pwquality", "cracklib-runtime", "wamerican"])
-    # Inductor loads compiled code from a name in /tmp that another user could take first.
-    yield PamModule("tmpdir", ["libpam-tmpdir"])

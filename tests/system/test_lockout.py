@@ -95,14 +95,14 @@ def test_an_undone_withdrawal_brings_the_firewall_back(node):
 
 
 def test_a_pam_module_that_refuses_every_session_is_undone(node):
-    profile = "/usr/share/pam-configs/tmpdir"
-    node.sh("DEBIAN_FRONTEND=noninteractive pam-auth-update --disable tmpdir")
-    node.sh(f"cp {profile} /tmp/tmpdir.good")
-    node.sh(f"sed -i '/pam_tmpdir/a\\\\trequired pam_deny.so' {profile}")
+    profile = "/usr/share/pam-configs/pwquality"
+    node.sh("DEBIAN_FRONTEND=noninteractive pam-auth-update --disable pwquality")
+    node.sh(f"cp {profile} /tmp/profile.good")
+    node.sh(f"printf 'Session-Type: Additional\\nSession:\\n required pam_deny.so\\n' >> {profile}")
     stacks = node.sh("cat /etc/pam.d/common-*")
     assert "The access changes were undone." in node.run("apply", *ACCESS).expect(1).err
     assert node.sh("cat /etc/pam.d/common-*") == stacks
-    node.sh(f"mv /tmp/tmpdir.good {profile}")
+    node.sh(f"mv /tmp/profile.good {profile}")
     node.run("apply", *ACCESS).expect(0)
 
 

@@ -15,9 +15,14 @@ _MODULE = re.compile(r"(?m)^[^#\n]*?\b(pam_\w+)\.so")
 
 @dataclass(frozen=True)
 class PamModule(Resource):
-    """pam_NAME is in the common stacks. Installing `packages` edits them, so the guard has both."""
+    """The pam-auth-update profile `name` is enabled, with the `packages` that bring it.
+
+    Installing them edits the common stacks, so the guard covers both.
+    """
 
     packages: Sequence[str]
+    # What the profile adds to the stacks, if that isn't pam_NAME.so.
+    module: str | None = None
 
     kind = "pam-module"
 
@@ -29,7 +34,8 @@ class PamModule(Resource):
         return {"in PAM's common files": "yes", **dict.fromkeys(self.packages, "installed")}
 
     def probe(self) -> State:
-        used = any(f"pam_{self.name}" in _MODULE.findall(_live(stack)) for stack in _STACKS)
+        line = re.compile(rf"(?m)^[^#\n]*{re.escape(self.module or f'pam_{self.name}.so')}")
+        used = any(line.search(_live(stack)) for stack in _STACKS)
         present = apt.installed().keys() & set(self.packages)
         return {
             "in PAM's common files": "yes" if used else None,
@@ -37,7 +43,8 @@ class PamModule(Resource):
         }
 
     def fix(self) -> None:
-        apt.install(self.packages)
+        if self.packages:
+            apt.install(self.packages)
         run("pam-auth-update", "--enable", self.name)
 
     @classmethod
