@@ -1,10 +1,8 @@
-import re
 import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from provision.agent import disk
+from provision.agent import apt_sources, disk
 from provision.agent.process import StepError, output, run
 from provision.agent.resources.file import File
 from provision.agent.resources.resource import Resource, State
@@ -50,18 +48,29 @@ class AptRepository(Resource):
                     f"not {self.fingerprint}, so the repository was not added"
                 )
             run("gpg", "--homedir", folder, "--output", binary, "--dearmor", armoured)
-            File(self.keyring, disk.read(binary) or "").fix()
+            key = disk.read(binary) or ""
+        self._add(key)
+
+    def _add(self, key: str) -> None:
+        """An entry that apt can't reconcile with another would break every apt command."""
+        earlier_keyring = File.snapshot(self.keyring)
+        File(self.keyring, key).fix()
         File(_path(self.name), self._source).fix()
+        if complaint := apt_sources.complaint():
+            File.restore(_path(self.name), {})
+            File.restore(self.keyring, earlier_keyring)
+            raise StepError(
+                "apt couldn't read its sources with this one added, so it was taken out again. "
+                f"Correct the entry that apt names, under /etc/apt, and run this again. {complaint}"
+            )
 
     @property
     def _source(self) -> str:
         return f"Types: deb\nURIs: {self.url}\nSuites: /\nSigned-By: {self.keyring}\n"
 
     def _listed_by_someone_else(self) -> bool:
-        entry = re.compile(rf"(?m)^[^#\n]*{re.escape(self.url.rstrip('/'))}/?(\s|$)")
-        folder = Path("/etc/apt/sources.list.d")
-        files = [Path("/etc/apt/sources.list"), *folder.glob("*.list"), *folder.glob("*.sources")]
-        return any(entry.search(disk.read(f) or "") for f in files if str(f) != _path(self.name))
+        theirs = (file for file in apt_sources.files() if str(file) != _path(self.name))
+        return any(apt_sources.lists(file, self.url) for file in theirs)
 
     @classmethod
     def snapshot(cls, name: str) -> Any:
