@@ -1,9 +1,13 @@
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from provision.agent.process import run
+from provision.agent import disk
+from provision.agent.process import StepError, run
 from provision.agent.resources.resource import Resource, State
+
+_ZONES = Path("/usr/share/zoneinfo")
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,8 @@ class Timezone(Resource):
         return {"zone": self.zone}
 
     def probe(self) -> State:
-        return {"zone": self.snapshot(self.name)}
+        zone = self.snapshot(self.name)
+        return {"zone": self.zone if zone == _canonical(self.zone) else zone}
 
     def fix(self) -> None:
         self.restore(self.name, self.zone)
@@ -30,4 +35,17 @@ class Timezone(Resource):
 
     @classmethod
     def restore(cls, name: str, before: Any) -> None:
-        run("timedatectl", "set-timezone", "--", before)
+        zone = before if (_ZONES / before).exists() else _canonical(before)
+        if not (_ZONES / zone).exists():
+            raise StepError(
+                f"the node's tzdata has no {before}. Name a city, such as America/New_York, or add "
+                "tzdata-legacy to base_packages."
+            )
+        run("timedatectl", "set-timezone", "--", zone)
+
+
+def _canonical(zone: str) -> str:
+    """What an old name such as US/Eastern stands for. tzdata lists those whose files it lacks."""
+    table = disk.read_printable(_ZONES / "tzdata.zi")
+    link = re.search(rf"(?m)^L (\S+) {re.escape(zone)}$", table)
+    return link[1] if link else zone
