@@ -9,7 +9,16 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from provision.agent import apt, boot, capture_access, disk, nvidia_packages
+from provision.agent import (
+    apt,
+    boot,
+    capture_access,
+    capture_desktop,
+    capture_nics,
+    disk,
+    gpu_containers,
+    nvidia_packages,
+)
 from provision.agent.framing import Message
 from provision.agent.ledger import Ledger, reboot_reasons
 from provision.agent.process import StepError, capture, output, say
@@ -37,7 +46,6 @@ _FILES = (
     "/sys/devices/system/cpu/cpu0/cpufreq/scaling_available_governors",
     "/sys/devices/system/node/node[0-9]*/cpulist",
     "/sys/class/net/*/address",
-    "/sys/class/net/*/bonding_slave/perm_hwaddr",
     "/sys/module/apparmor/parameters/enabled",
     "/opt/provision/envs/*/pyvenv.cfg",
     *(
@@ -58,12 +66,7 @@ _COMMANDS = {
     "firewall": ["nft", "--json", "list", "table", "inet", "provision"],
     "burn_in": ["systemctl", "is-active", "provision-burnin@*"],
     # Only the names: these files may hold secrets.
-    "nics_in_config": ["grep", "-rhoE", r"\benp[0-9]+s\w+", "--exclude=*.link", *_NETWORK_CONFIG],
-    "nics_pinned": [
-        *("grep", "-rhoP", r'^\s*(set-name:\s*"?|Name=|[^#]*NAME=")\Kenp\w+'),
-        *("--include=*.yaml", "--include=*.link", "--include=*.rules", "--exclude=*-provision-*"),
-        *(*_NETWORK_CONFIG, "/etc/udev/rules.d"),
-    ],
+    "nics_in_config": ["grep", "-rhoE", r"\b(en|wl)\w+", "--exclude=*.link", *_NETWORK_CONFIG],
 }
 _CLOUD_INIT_SECONDS = 1200
 
@@ -78,8 +81,10 @@ def wait_for_cloud_init() -> None:
 
 
 def gather(readings: Mapping[str, list[str]]) -> Message:
-    with ThreadPoolExecutor(len(_COMMANDS) + len(readings) + 2) as pool:
+    with ThreadPoolExecutor(len(_COMMANDS) + len(readings) + 4) as pool:
         packages, access = pool.submit(_packages), pool.submit(capture_access.gather)
+        containers = pool.submit(gpu_containers.describe)
+        desktop = pool.submit(capture_desktop.gather)
         read = pool.map(_result, readings.values())
         commands = dict(zip(_COMMANDS, pool.map(_result, _COMMANDS.values()), strict=True))
     if commands["gpu_jobs"]["status"] and Path("/dev/nvidia-uvm").exists():
@@ -100,6 +105,9 @@ def gather(readings: Mapping[str, list[str]]) -> Message:
         "packages": packages.result(),
         "access": access.result(),
         "access_changes": capture_access.changes_in(ledger),
+        "gpu_containers": containers.result(),
+        "desktop": desktop.result(),
+        "network": capture_nics.gather(),
         "kernel": platform.release(),
         "machine": platform.machine(),
         "python": platform.python_version(),

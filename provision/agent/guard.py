@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from provision.agent import disk, ledger, systemd
+from provision.agent import disk, gpu_containers, ledger, systemd
 from provision.agent.framing import Message
 from provision.agent.process import StepError, listen, run, say
 from provision.agent.resources import from_wire, kind_of
@@ -116,6 +116,8 @@ def watch() -> None:
 def _restore(journal: Message) -> None:
     _BALLAST.unlink(missing_ok=True)
     say(f"undoing unconfirmed changes: {', '.join(key for key, _ in journal['snapshots'])}")
+    with _carrying_on():
+        gpu_containers.protect()
     for key, before in reversed(journal["snapshots"]):
         if before is not None:
             kind, name = kind_of(key)

@@ -12,7 +12,17 @@ import time
 import traceback
 from collections.abc import Callable, Mapping
 
-from provision.agent import boot, capture, converge, disk, framing, guard, process, trial
+from provision.agent import (
+    boot,
+    capture,
+    converge,
+    disk,
+    framing,
+    gpu_containers,
+    guard,
+    process,
+    trial,
+)
 from provision.agent.framing import Message
 from provision.agent.ledger import Ledger
 from provision.agent.lock import RunLock
@@ -105,7 +115,7 @@ class Server:
     def do_apply(self, request: Message, emit: Emit) -> Message:
         token = request["guard_token"]
         guarded = guard.Guard(self._sources, token) if token else None
-        with self._changing:
+        with self._changing, gpu_containers.protected():
             return converge.apply(converge.Batch.from_wire(request), guarded, emit, self._abandoned)
 
     def do_commit(self, request: Message, emit: Emit) -> Message:

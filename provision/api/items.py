@@ -34,6 +34,7 @@ class Harm(StrEnum):
     NEW_KEY = "new-key"
     NO_INVENTORY = "no-inventory"
     STOP_GPU_JOBS = "stop-gpu-jobs"
+    END_DESKTOP = "end-desktop"
     BOOT_PROMPT = "boot-prompt"
     UNTRIED_BOOT = "untried-boot"
     FORMAT_DISK = "format-disk"

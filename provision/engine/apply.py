@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from provision.api import Harm, Packages, Stage
-from provision.engine import access, burn_in, quiet, reboot, uploads
+from provision.engine import access, burn_in, gpu_containers, quiet, reboot, uploads
 from provision.engine.blueprint import Blueprint, Step
 from provision.engine.consent import Consents
 from provision.engine.plan import make_plan
@@ -78,7 +78,7 @@ class Application:
             return
         session, blueprint = self._session, self._session.blueprint
         session.step(" and ".join(stages))
-        self._consents.obtain(blueprint.consents)
+        self._consents.obtain([*blueprint.consents, *gpu_containers.consents(session.node.facts)])
         changes_before = session.report.changes
         steps = [step for step in blueprint.steps if step.stage in stages]
         uploads.send(session, blueprint, steps)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from provision.api import Consent, Deferred, Harm, NotApplicable, Note, Stage
-from provision.engine import burn_in, quiet, reboot
+from provision.engine import burn_in, gpu_containers, quiet, reboot
 from provision.engine.blueprint import Blueprint
 from provision.engine.reports import Change, Plan, Remark
 from provision.engine.session import Session
@@ -25,14 +25,19 @@ def make_plan(session: Session, *, may_reboot: bool) -> Plan:
     found, owed = session.compare(blueprint.batch(blueprint.steps, list(Stage)))
     reboots = sorted({*owed, *blueprint.reboots_due})
     consents = [*blueprint.consents, *quiet.for_changes(session, found)]
+    changes = [change for change in found if change.action != "inapplicable"]
+    remarks = [*remarks_of(blueprint), *_inapplicable(found)]
+    if changes:
+        consents += gpu_containers.consents(node.facts)
+        remarks += gpu_containers.remarks(node.facts)
     if reboots and may_reboot:
         consents += [*reboot.harms(node.facts), *quiet.for_reboot(session)]
     if node.facts.has_inventory and not session.job.in_inventory:
         what = "replace the settings that this node got from an inventory with the defaults"
         consents.append(Consent(Harm.NO_INVENTORY, what))
     session.report.plan = plan = Plan(
-        changes=[change for change in found if change.action != "inapplicable"],
-        remarks=[*remarks_of(blueprint), *_inapplicable(found)],
+        changes=changes,
+        remarks=remarks,
         reboots=reboots,
         consents=consents,
         burn_in_seconds=burn_in.unasked_seconds(session),

@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 
 import msgspec
 
-from provision.engine import burn_in_verdicts
+from provision.engine import burn_in_verdicts, gpu_containers
 from provision.engine.blueprint import check_system
 from provision.engine.check_protocol import Assignment, RunCommand
 from provision.engine.drift import drift_checks
@@ -43,6 +43,9 @@ def run_checks(session: Session, *, deep: bool, reboot_owed: bool) -> None:
     node = session.node
     session.step("verifying")
     session.report.checks = drift_checks(session)
+    for check in gpu_containers.checks(node.facts):
+        session.report.checks.append(check)
+        session.observer.checked(session.name, check)
     session.conclude(worst(check.outcome for check in session.report.checks))
     with_checks = [role.name for role in session.job.roles if role.checks and not role.retired]
     if not with_checks:

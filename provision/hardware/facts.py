@@ -1,5 +1,7 @@
 """What is known about a node. Roles plan from this alone."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 
@@ -58,6 +60,38 @@ class Driver(Struct, frozen=True):
     runfile: bool = False
     # Whether our apt pins take it from NVIDIA's repository.
     pinned: bool = False
+
+
+class GpuContainer(Struct, frozen=True):
+    """A running container that was given a card."""
+
+    name: str
+    # A reload of systemd leaves a "safe" one its cards. It would take them from an "exposed" one,
+    # which the agent protects first, and from an "unprotected" one, which can't be asked what it
+    # has. An "unknown" one can't be asked either, but a reload does it no harm.
+    state: Literal["safe", "exposed", "unprotected", "unknown", "lost"]
+
+
+class Desktop(Struct, frozen=True):
+    # The display manager's.
+    unit: str
+    running: bool
+    holds_card: bool
+    # Who has a graphical session.
+    users: tuple[str, ...] = ()
+
+
+class Nic(Struct, frozen=True):
+    """A network card whose name holds a PCI bus number, which a new card can shift."""
+
+    name: str
+    # Its permanent one.
+    mac: str | None
+    # Whether the network config names it.
+    in_config: bool = False
+    # The name that its place on the bus gives it, if that is another.
+    would_become: str | None = None
+    why_not_pinnable: str | None = None
 
 
 class Library(Struct, frozen=True):
@@ -144,6 +178,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     cards: tuple[Card, ...] = ()
     nvswitch: bool = False
     driver: Driver = Driver()
+    gpu_containers: tuple[GpuContainer, ...] = ()
+    desktop: Desktop | None = None
     packages: dict[str, str]
     environments: frozenset[str] = frozenset()
     # By the environment's name.
@@ -158,10 +194,9 @@ class Facts(Struct, frozen=True, kw_only=True):
     pam_edited: bool = False
     # Each protocol and range of ports that ufw lets in; None if it is off.
     ufw: tuple[tuple[str, int, int], ...] | None = None
-    # The MAC of each network card whose name a new PCI card can change.
-    movable_nics: dict[str, str] = {}
-    # Those of them that the network config names.
-    fragile_nics: tuple[str, ...] = ()
+    movable_nics: tuple[Nic, ...] = ()
+    # The lines of udev's default .link file that a file which names a card must repeat.
+    link_defaults: tuple[str, ...] = ()
     # Bridges that are named like Docker's but aren't its own.
     other_bridges: tuple[str, ...] = ()
     listeners: tuple[Listener, ...] = ()

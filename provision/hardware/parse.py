@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from provision.hardware import access, cpu_list, gpus, network
-from provision.hardware.facts import Boot, Cpu, Facts, Library
+from provision.hardware.facts import Boot, Cpu, Desktop, Facts, GpuContainer, Library
 
 _CPUS = "/sys/devices/system/cpu"
 
@@ -15,7 +15,7 @@ _CPUS = "/sys/devices/system/cpu"
 def parse_facts(capture: Mapping[str, Any]) -> Facts:
     files, commands = capture["files"], capture["commands"]
     release = dict(re.findall(r'(?m)^(\w+)="?([^"\n]*)', files.get("/etc/os-release", "")))
-    nics, ufw = network.movable_nics(files, commands), capture["access"]["ufw"]
+    ufw = capture["access"]["ufw"]
     return Facts(
         os=f"{release.get('ID', 'unknown')}-{release.get('VERSION_ID', 'unstable')}",
         machine=capture["machine"],
@@ -42,6 +42,8 @@ def parse_facts(capture: Mapping[str, Any]) -> Facts:
         cards=gpus.cards(files),
         nvswitch=gpus.has_nvswitch(files),
         driver=gpus.driver(files, commands, runfile=capture["runfile"]),
+        gpu_containers=msgspec.convert(capture["gpu_containers"], tuple[GpuContainer, ...]),
+        desktop=msgspec.convert(capture["desktop"], Desktop | None),
         packages=capture["packages"],
         environments=frozenset(p.split("/")[-2] for p in files if p.endswith("/pyvenv.cfg")),
         libraries=_libraries(files),
@@ -51,10 +53,10 @@ def parse_facts(capture: Mapping[str, Any]) -> Facts:
         access_changes=capture["access_changes"],
         pam_edited=capture["access"]["pam_edited"],
         ufw=None if ufw is None else tuple(map(tuple, ufw)),
-        movable_nics=nics,
-        fragile_nics=tuple(
-            name for name in nics if name in commands["nics_in_config"]["stdout"].split()
+        movable_nics=network.movable_nics(
+            capture["network"]["nics"], commands["nics_in_config"]["stdout"].split()
         ),
+        link_defaults=network.link_defaults(capture["network"]["default_link"]),
         other_bridges=network.other_bridges(files),
         burn_in_attempted=any(path.endswith("/run.json") for path in files),
         burning_in=commands["burn_in"]["status"] == 0,

@@ -36,7 +36,10 @@ def test_time_zone(host: Host, settings: Settings) -> None:
     if settings.timezone is None:
         not_applicable("base_timezone isn't set")
     zone = output(host, "timedatectl show --value --property=Timezone")
-    expect("the time zone", zone, settings.timezone)
+    link = f"L {zone} {settings.timezone}"
+    # An old name such as US/Eastern is a link to the zone, in tzdata's own list.
+    if zone != settings.timezone and host.run("grep -Fx %s /usr/share/zoneinfo/tzdata.zi", link).rc:
+        expect("the time zone", zone, settings.timezone)
 
 
 def test_time_sync_is_on(host: Host, node: Node) -> None:
@@ -66,3 +69,12 @@ def test_security_updates_spare_the_gpu_stack(host: Host, settings: Settings) ->
     if settings.security_updates:
         expect_service(host, "apt-daily.timer")
         expect_service(host, "apt-daily-upgrade.timer")
+
+
+def test_the_desktop_is_off(host: Host, node: Node, settings: Settings) -> None:
+    desktop = node.facts.desktop
+    if desktop is None or not settings.headless:
+        not_applicable("there is no desktop to turn off")
+    assert not host.service(desktop.unit).is_running, f"{desktop.unit} is running"
+    state = output(host, "systemctl show --value --property=LoadState %s", desktop.unit)
+    expect(desktop.unit, state, "masked")

@@ -8,7 +8,6 @@ from provision.api import (
     Item,
     Node,
     NotApplicable,
-    Note,
     PackageDatabase,
     Packages,
     Service,
@@ -16,7 +15,7 @@ from provision.api import (
     Timezone,
 )
 
-from . import users
+from . import desktop, nic_names, users
 from .settings import Settings
 
 __all__ = ["Settings", "resources"]
@@ -32,10 +31,9 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
         yield from users.resources(node, settings)
     elif settings.users or settings.sudo_rules:
         yield NotApplicable("accounts", "a rented container's access is its provider's")
-    yield Stage.ACCESS
-    yield from _network_names(node, settings)
 
     yield Stage.SYSTEM
+    yield from desktop.resources(node, settings)
     if proxy := node.settings["provision"].proxy:
         # For automatic updates, which run without us.
         text = node.render("base/proxy.conf.j2", general=node.settings["provision"])
@@ -72,22 +70,9 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
     if settings.security_updates:
         yield Service("apt-daily.timer")
         yield Service("apt-daily-upgrade.timer")
+    if not node.facts.container:
+        yield from nic_names.resources(node, settings)
 
 
 def time_service(facts: Facts) -> str:
     return next((name for name in TIME_SERVICES if name in facts.packages), TIME_SERVICES[0])
-
-
-def _network_names(node: Node, settings: Settings) -> Iterator[Item]:
-    facts = node.facts
-    if settings.match_nics_by_mac:
-        # All of them, or an unused port could take the name first.
-        for nic, mac in facts.movable_nics.items():
-            path = f"/etc/systemd/network/05-provision-{nic}.link"
-            yield node.template("base/nic.link.j2", path, nic=nic, mac=mac)
-    elif facts.fragile_nics:
-        yield Note(
-            f"the network config depends on the name {', '.join(facts.fragile_nics)}, which adding "
-            "or moving a GPU can change, leaving the node offline. base_match_nics_by_mac: true "
-            "ties each name to its card."
-        )

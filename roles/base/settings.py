@@ -49,7 +49,8 @@ class Settings(RoleSettings, frozen=True):
     security_updates: Annotated[bool, doc("Install security updates daily.")] = True
     match_nics_by_mac: Annotated[
         bool, doc("Tie network cards' names to their MACs, so that a new GPU can't change them.")
-    ] = False
+    ] = True
+    headless: Annotated[bool, doc("Turn a desktop's display manager off, now and at boot.")] = False
     quiet_hours: Annotated[
         str | tuple[str, ...],
         doc('When not to interrupt serving, as in "Mon-Fri 09:30-16:00 America/New_York".'),

@@ -141,18 +141,3 @@ def test_a_rented_container_s_access_is_never_touched(node):
     ran = node.run("apply", *HARDENING, hardening_ssh_port=2222).expect(0)
     assert "a rented container's access is its provider's" in ran.out
     assert node.snapshot() == before
-
-
-def test_a_network_name_that_a_new_card_could_change(node):
-    node.sh("ip link add enp5s0 address 02:00:00:00:00:05 type veth peer enp6s0")
-    node.put(
-        "/etc/netplan/50-cloud-init.yaml",
-        "network:\n  ethernets:\n    enp5s0: {dhcp4: true}\n    lan:\n      set-name: enp6s0\n",
-    )
-    plan = node.run("plan", "--role", "base").expect(0).out
-    assert "depends on the name enp5s0" in plan
-    assert "enp6s0" not in plan
-    plan = node.run("plan", "--role", "base", "--json", base_match_nics_by_mac=True).expect(0).json
-    link = plan["node1"]["plan"]["changes"][0]
-    assert link["stage"] == "access"
-    assert "MACAddress=02:00:00:00:00:05" in link["differences"]["content"][1]

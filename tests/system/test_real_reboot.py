@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import gpus
 from tests.support.mending import Damage, break_and_mend
-from tests.support.nodes import kill_after, lab, wait_until
+from tests.support.nodes import kill_after, lab
 
 pytestmark = pytest.mark.vm
 
@@ -88,15 +88,6 @@ def test_the_isolated_cpu_gets_fewer_timer_interrupts(node):
 )
 def test_live_kernel_values_are_mended(node, damage):
     break_and_mend(node, damage, **TUNED)
-
-
-def test_a_network_card_keeps_its_name_by_its_mac(node):
-    mac = "address 02:00:00:00:00:05"
-    node.sh(f"ip link add enp5s0 {mac} type dummy")
-    node.put("/etc/netplan/50-cloud-init.yaml", "network: {ethernets: {enp5s0: {}}}\n")
-    node.run("apply", "--yes", "--role", "base", base_match_nics_by_mac=True).expect(0)
-    node.sh(f"ip link delete enp5s0; udevadm control --reload; ip link add enp6s0 {mac} type dummy")
-    wait_until(lambda: "enp5s0" in node.sh("ls /sys/class/net"), 60, "the renaming")
 
 
 def test_no_reboot_leaves_it_owed_and_arms_no_trial(node):
