@@ -136,8 +136,9 @@ class Node:
         """A program from provision/payloads, file or folder, installed under /opt/provision."""
         source, path = _PACKAGE / "payloads" / name, f"/opt/provision/{name}"
         if source.is_file():
-            return File(path, source.read_text())
-        return Program(path, {file.name: file.read_text() for file in sorted(source.glob("*.py"))})
+            return File(path, source.read_text("utf-8"))
+        files = sorted(source.glob("*.py"))
+        return Program(path, {file.name: file.read_text("utf-8") for file in files})
 
     def sysctls(self, role: str, values: Mapping[str, object]) -> Iterator[Item]:
         """Set now and at each boot."""

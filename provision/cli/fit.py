@@ -39,8 +39,7 @@ def fit(
     as_json: options.Json = False,
 ) -> None:
     """Say whether a model fits some cards, and in which parallel layout."""
-    import msgspec
-
+    from provision.cli.json_output import print_json
     from provision.engine import fit_report
     from provision.hardware.cards import parse_models
     from provision.sizing.fit import Wishes, imagined
@@ -57,7 +56,7 @@ def fit(
         wishes = Wishes(tensor_parallel, pipeline_parallel, context, gpu_memory)
         fit_report.add_serving(report, shape, cards, nvlink, wishes)
     if as_json:
-        print(msgspec.json.format(msgspec.json.encode(report)).decode())
+        print_json(report)
     else:
         print(_verdict(report, gpus), *(f"  {a:<11}{b}" for a, b in _rows(report)), sep="\n")
     raise typer.Exit(report.outcome)

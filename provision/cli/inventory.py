@@ -37,7 +37,9 @@ def show(
     as_json: options.Json = False,
 ) -> None:
     """Show each of a host's variables, with its file and line and what it overrode."""
+    from provision.engine.jobs import check_variable_names
     from provision.inventory.report import one_host, show_json, show_text
 
     found = one_host(host, inventory, overrides or (), vault_password_file)
-    print((show_json if as_json else show_text)(found))
+    print((show_json if as_json else show_text)(found), flush=True)
+    check_variable_names(found)

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from typing import Annotated
 
@@ -69,6 +70,9 @@ def main() -> None:
     # Imports make many objects and no garbage: collecting among them takes a tenth of a re-run.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A character that the locale lacks must not end a run half-way.
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="provision")
     except ProvisionError as error:

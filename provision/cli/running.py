@@ -1,7 +1,6 @@
 """The frame around every command that works on hosts."""
 
 import contextlib
-import sys
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
@@ -12,6 +11,7 @@ from rich.console import Console
 from provision.cli import summary
 from provision.cli.fleet_terminal import FleetTerminal
 from provision.cli.grouping import FEW, Roster, ranges
+from provision.cli.json_output import print_json
 from provision.cli.options import Common
 from provision.cli.plan_view import printable
 from provision.cli.terminal import Terminal
@@ -61,8 +61,7 @@ def conclude(
 ) -> NoReturn:
     if as_json:
         by_host = msgspec.to_builtins({report.host: report for report in reports})
-        document = msgspec.json.encode(concealed(by_host))
-        sys.stdout.buffer.write(msgspec.json.format(document) + b"\n")
+        print_json(concealed(by_host))
     else:
         summary.show(Console(highlight=False), reports, footer, grouped=grouped)
     raise typer.Exit(worst(report.outcome for report in reports))

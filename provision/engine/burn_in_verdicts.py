@@ -14,6 +14,7 @@ from provision.burnin import control, record
 from provision.burnin.odd_one_out import odd_ones
 from provision.burnin.verdict import Standing, Verdict
 from provision.engine.junit import to_junit
+from provision.engine.paths import child_of
 from provision.engine.reports import Check, Report, Result
 from provision.engine.session import Session
 from provision.errors import BadInput, Outcome, ProvisionError
@@ -56,7 +57,7 @@ def judge_once(session: Session, run_id: str) -> Verdict:
 def report(session: Session, out: Path | None) -> None:
     session.connect()
     if now := latest(session):
-        folder = (out or state_folder() / "burnin") / f"{session.name}-{now.run_id}"
+        folder = child_of(out or state_folder() / "burnin", f"{session.name}-{now.run_id}")
         judged = _fetch_and_judge(session, now.run_id, folder)
         session.report.verdict = judged.verdict
         session.conclude(judged.verdict.outcome)

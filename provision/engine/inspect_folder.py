@@ -1,6 +1,5 @@
 """A saved inspection: a folder of plain files, any of which may be missing."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from provision.engine.paths import child_of
 from provision.errors import BadInput, ProvisionError
 from provision.hardware.inspection.diagnosis import Expectations
 from provision.hardware.inspection.evidence import FILES
@@ -40,8 +40,7 @@ class Saved:
 
 def prepare(top: Path, hosts: Sequence[str]) -> dict[str, Path]:
     """Each host's folder. An earlier inspection may be replaced, but nobody else's files."""
-    names = {host: re.sub(r"^\.|/", "_", host) for host in hosts}
-    folders = {host: top if len(hosts) == 1 else top / name for host, name in names.items()}
+    folders = {host: top if len(hosts) == 1 else child_of(top, host) for host in hosts}
     for host, folder in folders.items():
         try:
             folder.mkdir(parents=True, exist_ok=True)

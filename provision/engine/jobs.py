@@ -17,7 +17,7 @@ from provision.inventory.convert import convert
 from provision.inventory.load import find_inventory
 from provision.inventory.model import OVERRIDE, Host, Origin
 from provision.inventory.select import select_hosts
-from provision.inventory.settings import load_settings
+from provision.inventory.settings import load_settings, refuse_near_misses
 from provision.inventory.target import target_of
 from provision.inventory.values import resolved
 from provision.ssh.target import Target
@@ -163,6 +163,11 @@ def bare_settings(overrides: Sequence[str]) -> Mapping[str, Any]:
     """The defaults and -e alone, as a host outside any inventory has them."""
     (host,) = select_hosts("root@localhost", None, overrides)
     return load_settings(host, schemas())
+
+
+def check_variable_names(host: Host) -> None:
+    home = roles_home(host.inventory.path if host.in_inventory else None)
+    refuse_near_misses(host, schemas(_own_roles(host, home)))
 
 
 def site_folder(inventory: Path | None) -> Path:

@@ -18,21 +18,21 @@ def to_junit(reports: Sequence[Report], name: str = "provision verify") -> bytes
                 "time": f"{check.seconds:.3f}",
             }
             if check.result == Result.FAILED:
-                ElementTree.SubElement(case, "failure", message=_legal(check.message))
+                ElementTree.SubElement(case, "failure", message=check.message)
             elif check.result != Result.PASSED:
-                message = _legal(f"{check.result}: {check.message}")
+                message = f"{check.result}: {check.message}"
                 ElementTree.SubElement(case, "skipped", message=message)
         if report.error:
             case = ElementTree.SubElement(suite, "testcase", classname=report.host, name="verify")
-            ElementTree.SubElement(case, "error", message=_legal(report.error))
+            ElementTree.SubElement(case, "error", message=report.error)
         suite.set("tests", str(len(suite)))
         for total, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             suite.set(total, str(len(suite.findall(f"testcase/{tag}"))))
     ElementTree.indent(suites)
-    document: bytes = ElementTree.tostring(suites, "utf-8", xml_declaration=True)
-    return document + b"\n"
+    document = _legal(ElementTree.tostring(suites, "unicode"))
+    return f"<?xml version='1.0' encoding='utf-8'?>\n{document}\n".encode()
 
 
 def _legal(text: str) -> str:
-    """XML has no way to write most control characters."""
-    return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", "?", text)
+    """XML has no way to write most control characters, or a byte that isn't UTF-8."""
+    return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]", "?", text)

@@ -24,12 +24,24 @@ def load_settings(
     host: Host, schemas: Mapping[str, type[msgspec.Struct]]
 ) -> dict[str, msgspec.Struct]:
     variables = _without_ignored(host)
-    settings = [name for prefix, schema in schemas.items() for name in _fields(prefix, schema)]
-    known = (*settings, IGNORE_VARS, *CONNECTION_VARIABLES)
+    known = _known(schemas)
     for name, variable in variables.items():
         if name not in known:
             _refuse_mistake(name, variable, known)
     return {prefix: _build(prefix, schema, variables, host) for prefix, schema in schemas.items()}
+
+
+def refuse_near_misses(host: Host, schemas: Mapping[str, type[msgspec.Struct]]) -> None:
+    """The names alone, so that no value has to be rendered or taken from a vault."""
+    known = _known(schemas)
+    for name, variable in _without_ignored(host).items():
+        if name not in known and _near_miss(name, known):
+            _refuse_mistake(name, variable, known)
+
+
+def _known(schemas: Mapping[str, type[msgspec.Struct]]) -> tuple[str, ...]:
+    settings = [name for prefix, schema in schemas.items() for name in _fields(prefix, schema)]
+    return (*settings, IGNORE_VARS, *CONNECTION_VARIABLES)
 
 
 @cache

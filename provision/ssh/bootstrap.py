@@ -16,7 +16,17 @@ import provision
 from provision.errors import ProvisionError
 
 Stream = socket.socket | paramiko.Channel
+_SHELL_SECONDS = 30
 _START_SECONDS = 90
+_SHELL_HANGS = (
+    f"the login shell hadn't started it after {_SHELL_SECONDS} seconds. Its start-up file, such "
+    'as ~/.bashrc, may start another shell ("exec fish") or wait for input. Have it do so only '
+    "when the shell is interactive."
+)
+_SUDO_HANGS = (
+    f"sudo or Python was silent for {_START_SECONDS} seconds. "
+    'See what "sudo python3 -V" waits for on the node.'
+)
 # A rented container: no role can have been applied there, so root would gain nothing.
 _IF_RENTED = (
     '[ -d /run/systemd/system ] && [ -z "$PROVISION_STANDALONE_DIR" ] && '
@@ -51,7 +61,7 @@ class NotRoot(ProvisionError):
 
 
 class Bootstrap:
-    """Random markers say when sudo wants a password and when the agent is ready.
+    """Random markers say when the command begins, sudo wants a password and the agent is ready.
 
     Nothing depends on sudo's wording, and a password is sent only when it is asked for.
     """
@@ -59,11 +69,13 @@ class Bootstrap:
     def __init__(self, python: str, *, needs_root: bool = True) -> None:
         self._prompt = f"provision-password-{secrets.token_hex(8)}"
         self._ready = f"provision-ready-{secrets.token_hex(8)}"
+        self._began = f"provision-began-{secrets.token_hex(8)}"
         loader = f"READY = {self._ready!r}\n{_LOADER}"
         # Encoded, so that it means the same to every login shell.
         encoded = base64.b64encode(loader.encode()).decode()
         code = f'import base64;exec(base64.b64decode("{encoded}"))'
         elevate = (
+            f"echo {self._began}; "
             'set -- "$@" $SSH_CONNECTION; [ "$(id -u)" = 0 ] && exec "$@"; '
             f"{'' if needs_root else _IF_RENTED}"
             f'exec sudo -S -p {self._prompt} "$@"'
@@ -73,10 +85,10 @@ class Bootstrap:
 
     def run(self, stream: Stream, passwords: Iterator[str]) -> str | None:
         """Returns the password that sudo took, if it wanted one."""
-        stream.settimeout(_START_SECONDS)
+        stream.settimeout(_SHELL_SECONDS)
         # While sudo and Python start.
         bundle = _bundle()
-        heard, password = b"", None
+        heard, password, began = b"", None, False
         while self._ready.encode() + b"\n" not in heard:
             if self._prompt.encode() in heard:
                 heard, refused, password = b"", password, next(passwords, None)
@@ -86,21 +98,32 @@ class Bootstrap:
                         f"sudo {problem}. Run this in a terminal, or set ansible_become_password."
                     )
                 stream.sendall(password.encode() + b"\n")
-            data = stream.recv(4096)
+            try:
+                data = stream.recv(4096)
+            except TimeoutError:
+                why = _SUDO_HANGS if began else _SHELL_HANGS
+                raise TimeoutError(f"{why} It printed: {_last_words(heard) or 'nothing'}") from None
             if not data:
-                said = " ".join(heard.decode(errors="replace").split()[-60:]) or "no reason given"
+                said = _last_words(heard) or "no reason given"
                 raise NotRoot(
                     f"couldn't start Python as root: {said}. The node needs python3, and the "
                     "account must be root or may use sudo."
                 )
             heard += data
+            if (marker := f"{self._began}\n".encode()) in heard:
+                heard, began = heard.replace(marker, b""), True
+                stream.settimeout(_START_SECONDS)
         stream.sendall(b"%d\n" % len(bundle) + bundle)
         return password
+
+
+def _last_words(heard: bytes) -> str:
+    return " ".join(heard.decode(errors="replace").split()[-60:])
 
 
 @functools.cache
 def _bundle() -> bytes:
     package = Path(provision.__file__).parent
     files = [package / "__init__.py", *sorted((package / "agent").rglob("*.py"))]
-    sources = {str(file.relative_to(package.parent)): file.read_text() for file in files}
+    sources = {str(file.relative_to(package.parent)): file.read_text("utf-8") for file in files}
     return zlib.compress(json.dumps(sources).encode(), level=1)

@@ -61,7 +61,8 @@ class Sudo:
             self._passwords[user] = bootstrap.run(stream, guesses)
         except (paramiko.SSHException, EOFError, OSError) as error:
             disconnect()
-            raise ProvisionError(f"logged in, but no command ran: {error or 'timed out'}") from None
+            why = str(error) or "the connection closed"
+            raise ProvisionError(f"logged in, but no command ran: {why}") from None
         except NotRoot as error:
             disconnect()
             raise NotRoot(f"for {user}, {error}") from None

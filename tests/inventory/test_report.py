@@ -81,3 +81,18 @@ def test_secrets_are_masked(site, command):
     output = run(*command.split())
     assert "hunter2" not in output
     assert "lab.pem" in output
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("NVIDIA_EXPECTED_GPUS", "nvidia_expected_gpus"),
+        ("Hardening_Open_Ports", "hardening_open_ports"),
+        ("ansible_hots", "ansible_host"),
+    ],
+)
+def test_show_refuses_a_near_miss_as_apply_does(site, typed, meant):
+    site(f"all: {{hosts: {{a: {{{typed}: 1}}}}}}")
+    with pytest.raises(BadInput, match=f'Did you mean "{meant}"'):
+        run("show", "a")
+    assert typed in run("show", "a", "-e", f"provision_ignore_vars=[{typed}]")
