@@ -59,6 +59,7 @@ compile = $(BIN)/python -m compileall -q provision roles
 	touch $@
 
 # The loads run on a real PyTorch, on the CPU. Any build will do, so it isn't in the lock file.
+# pip, unlike uv, takes the build that the machine's pip.conf points to.
 .venv/torch: .venv/installed
-	.tools/bin/pip --python $(BIN)/python install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet torch==2.13.0
 	touch $@

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the named apt packages, if any is missing.
+# Installs those of the named apt packages that are missing.
 set -eu
 
 missing=
@@ -11,5 +11,6 @@ done
 
 echo "Installing:$missing"
 $SUDO apt-get update -qq
-$SUDO env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
-    -oDPkg::Lock::Timeout=600 "$@"
+# On Ubuntu, needrestart would restart this machine's services without asking.
+$SUDO env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+    apt-get install -qq --no-install-recommends -oDPkg::Lock::Timeout=600 $missing

@@ -4,10 +4,22 @@ import signal
 import pytest
 from hypothesis import settings
 
+from provision.lab import releases
+
+# The tests are written for its packages, whatever the controller runs.
+NODE_OS = "debian-13"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and would hand that down to the commands under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_node_os():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(releases, "default_name", lambda: NODE_OS)
+        yield
 
 
 def pytest_collection_modifyitems(items):

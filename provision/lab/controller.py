@@ -35,6 +35,12 @@ _FOR_VMS = {
 }
 
 
+def operating_system() -> tuple[str, str]:
+    """Such as ("ubuntu", "22.04")."""
+    fields = platform.freedesktop_os_release()
+    return fields["ID"], fields.get("VERSION_ID", "")
+
+
 def require_linux() -> None:
     if sys.platform != "linux":
         raise BadInput(

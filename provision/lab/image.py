@@ -62,7 +62,7 @@ def recipe(
 ) -> Recipe:
     return Recipe(
         codename=release.codename,
-        mirrors=release.source_lines(f"[signed-by={release.keyring}] "),
+        mirrors=release.controller_source_lines(),
         packages=[*_PACKAGES, release.keyring_package, *release.extra_packages, *packages],
         early_files=dict(early_files or {}),
         files={
@@ -79,13 +79,8 @@ def build(lab: Lab, recipe: Recipe, root: Path) -> None:
     staging = root.with_name("staging")
     _stage(recipe.early_files, staging / "early")
     _stage(recipe.files, staging / "late")
-    proxies = {f"{scheme}_proxy": url for scheme, url in controller.apt_proxies(lab).items()}
-    run(
+    _mmdebstrap(
         lab,
-        # In namespaces of its own, no mount or process of the build can outlive it.
-        *("unshare", "--mount-proc", "--pid", "--kill-child"),
-        "mmdebstrap",
-        "--mode=root",
         "--variant=important",
         "--skip=cleanup/apt/lists",
         f"--include={','.join(recipe.packages)}",
@@ -97,14 +92,32 @@ def build(lab: Lab, recipe: Recipe, root: Path) -> None:
         recipe.codename,
         root,
         *recipe.mirrors,
-        env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", **proxies},
-        seconds=3600,
     )
     shutil.rmtree(staging)
     # Copies of the controller's, which each node replaces.
     for name in ("etc/resolv.conf", "etc/hostname"):
         (root / name).unlink(missing_ok=True)
     (root / "etc/machine-id").write_text("")  # empty, so that systemd draws one at first boot
+
+
+def extract(lab: Lab, release: Release, package: str, root: Path) -> None:
+    """Unpack one package of a release's archive into `root`."""
+    options = ("--variant=extract", f"--include={package}")
+    _mmdebstrap(lab, *options, release.codename, root, *release.controller_source_lines())
+
+
+def _mmdebstrap(lab: Lab, *arguments: str | Path) -> None:
+    proxies = {f"{scheme}_proxy": url for scheme, url in controller.apt_proxies(lab).items()}
+    run(
+        lab,
+        # In namespaces of its own, no mount or process of the build can outlive it.
+        *("unshare", "--mount-proc", "--pid", "--kill-child"),
+        "mmdebstrap",
+        "--mode=root",
+        *arguments,
+        env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", **proxies},
+        seconds=3600,
+    )
 
 
 def _stage(files: Mapping[str, str], directory: Path) -> None:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from provision.errors import BadInput, did_you_mean
 
+KEYRINGS = Path("/usr/share/keyrings")
+
 
 @dataclass(frozen=True)
 class Archive:
@@ -19,7 +21,7 @@ class Release:
     codename: str
     archives: tuple[Archive, ...]
     components: str
-    keyring: Path
+    keyring: Path  # on the controller, to verify the archive while an image is built
     keyring_package: str
     kernel_package: str
     extra_packages: tuple[str, ...] = ()
@@ -32,12 +34,15 @@ class Release:
             for suite in archive.suites
         ]
 
+    def controller_source_lines(self) -> list[str]:
+        return self.source_lines(f"[signed-by={self.keyring}] ")
+
     def source_files(self) -> dict[str, str]:
         if self.deb822_file is None:
             return {"etc/apt/sources.list": "\n".join(self.source_lines()) + "\n"}
         stanzas = [
             f"Types: deb\nURIs: {archive.uri}\nSuites: {' '.join(archive.suites)}\n"
-            f"Components: {self.components}\nSigned-By: {self.keyring}\n"
+            f"Components: {self.components}\nSigned-By: {KEYRINGS / self.keyring.name}\n"
             for archive in self.archives
         ]
         return {
@@ -55,7 +60,7 @@ def _debian(version: str, codename: str) -> Release:
             Archive("http://security.debian.org/debian-security", (f"{codename}-security",)),
         ),
         components="main non-free-firmware",
-        keyring=Path("/usr/share/keyrings/debian-archive-keyring.gpg"),
+        keyring=KEYRINGS / "debian-archive-keyring.gpg",
         keyring_package="debian-archive-keyring",
         kernel_package="linux-image-amd64",
     )
@@ -73,7 +78,7 @@ def _ubuntu(version: str, codename: str, *extra_packages: str, deb822: bool = Tr
             Archive(security, (f"{codename}-security",)),
         ),
         components="main restricted universe multiverse",
-        keyring=Path("/usr/share/keyrings/ubuntu-archive-keyring.gpg"),
+        keyring=KEYRINGS / "ubuntu-archive-keyring.gpg",
         keyring_package="ubuntu-keyring",
         kernel_package="linux-image-virtual",  # the generic kernel, less a gigabyte of firmware
         extra_packages=extra_packages,
@@ -93,10 +98,14 @@ RELEASES = {
 }
 
 
+def default_name() -> str:
+    on_ubuntu = platform.freedesktop_os_release()["ID"] == "ubuntu"
+    return "ubuntu-24.04" if on_ubuntu else "debian-13"
+
+
 def choose(name: str | None) -> Release:
     if name is None:
-        on_ubuntu = platform.freedesktop_os_release()["ID"] == "ubuntu"
-        name = "ubuntu-24.04" if on_ubuntu else "debian-13"
+        name = default_name()
     if name not in RELEASES:
         raise BadInput(
             f'There is no lab OS "{name}".{did_you_mean(name, RELEASES)} '

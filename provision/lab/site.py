@@ -14,6 +14,7 @@ from provision.lab import (
     controller,
     folder,
     identity,
+    keyring,
     login,
     network,
     processes,
@@ -101,6 +102,7 @@ def _create(lab: Lab, intent: Record, release: Release, vm: Model | None, report
     folder.create(lab, intent)
     lab.private.mkdir(mode=0o700)
     cgroups.create(lab)
+    release = keyring.with_current_keys(lab, release, report)
     machines = VirtualMachines(lab, release, vm, report) if vm else Containers(lab, release, report)
 
     proxies = controller.apt_proxies(lab)

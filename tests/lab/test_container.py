@@ -9,6 +9,7 @@ import pytest
 
 from provision.errors import BadInput
 from provision.lab import controller, login, site
+from tests.conftest import NODE_OS
 from tests.lab.support import address, lab, on, reboot, traces
 
 pytestmark = pytest.mark.system
@@ -22,8 +23,8 @@ def labs(tmp_path_factory):
     try:
         with ThreadPoolExecutor() as pool:
             started = [
-                pool.submit(lab, "up", pair, "--nodes", 2),
-                pool.submit(lab, "up", single, umask=0o077),
+                pool.submit(lab, "up", pair, "--nodes", 2, "--os", NODE_OS),
+                pool.submit(lab, "up", single, "--os", NODE_OS, umask=0o077),
             ]
         for future in started:
             assert future.result().returncode == 0, future.result().stderr

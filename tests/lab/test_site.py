@@ -13,9 +13,10 @@ import pytest
 from provision.errors import BadInput, ProvisionError
 from provision.lab import controller, login, site
 from provision.lab.record import Lab
+from tests.conftest import NODE_OS
 from tests.lab.support import CHECKOUT, processes, traces
 
-UP_KILLED_AT_STEP = """
+UP_KILLED_AT_STEP = f"""
 import itertools, os, signal, sys
 from provision.lab import site
 
@@ -26,7 +27,7 @@ def die_on_cue(event, arguments):
         os.kill(os.getpid(), signal.SIGKILL)
 
 sys.addaudithook(die_on_cue)
-site.up(sys.argv[1])
+site.up(sys.argv[1], os_name="{NODE_OS}")
 """
 
 
