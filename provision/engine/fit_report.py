@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from provision.api import hub
 from provision.errors import BadInput, Outcome
-from provision.hardware.cards import CardModel, architecture_of
+from provision.hardware.card_models import CardModel
+from provision.hardware.cards import architecture_of
 from provision.hardware.facts import Gpu
 from provision.sizing import fit, training
 from provision.sizing.model import Shape, read_shape

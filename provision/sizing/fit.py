@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from provision.errors import BadInput
-from provision.hardware.cards import CardModel
+from provision.hardware.card_models import CardModel
 from provision.hardware.facts import Gpu
 from provision.sizing.model import Layer, Shape
 from provision.sizing.quantisation import Quantisation, grouped

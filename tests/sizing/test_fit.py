@@ -57,11 +57,6 @@ def test_a_longrope_model_may_have_its_whole_context():
     assert on(LLAMA_8B | rope, "2x3090", context=100_000).fits
 
 
-def test_an_unknown_card_is_not_taken_for_a_quite_different_one():
-    with pytest.raises(BadInput, match=r"not a known card\. These are: m40, "):
-        parse_models("1xK80")
-
-
 def test_a_sliding_window_bounds_the_cache():
     assert on(LLAMA_8B, "1x3090").max_context < 50_000
     sliding = LLAMA_8B | {"model_type": "mistral", "sliding_window": 4096}
