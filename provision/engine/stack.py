@@ -33,7 +33,7 @@ def describe_stack(
         "nccl": stack.nccl,
         **{name: library and library.version for name, library in chosen.items()},
         "reasons": stack.reasons,
-        "notes": stack.notes,
+        "notes": [*stack.notes, *filter(None, [stack.cuda_mismatch])],
     }
 
 

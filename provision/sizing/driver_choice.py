@@ -1,12 +1,15 @@
 """Which drivers could run a rig's cards, in order of preference."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from provision.sizing.rig import DriverChoice, Pins, Rig
 from provision.sizing.table import Module, matches, numbers, table, within
 
 
-def candidates(rig: Rig, pins: Pins, *, upgrade: bool) -> list[DriverChoice]:
+def candidates(
+    rig: Rig, pins: Pins, *, upgrade: bool, faults: Callable[[DriverChoice], float] = lambda _: 0
+) -> list[DriverChoice]:
+    """Of the drivers to install, the first with the fewest `faults` is the default."""
     installed = rig.driver
     kept = [installed] if installed and _fits(rig, installed) and _obeys(installed, pins) else []
     if rig.hosts_driver:
@@ -14,10 +17,13 @@ def candidates(rig: Rig, pins: Pins, *, upgrade: bool) -> list[DriverChoice]:
     offered = [driver for driver in offers(rig, pins) if not obstacle(rig, driver)]
     if rig.newer_than_table:
         offered.sort(key=lambda driver: -driver.branch)
+    if upgrade and kept and kept[0].source:
+        offered.sort(key=lambda driver: driver.module != kept[0].module)
+    if offered and faults(offered[0]):
+        offered.sort(key=faults)
     if not (upgrade and kept):
         return [*kept, *offered]
-    # An upgrade goes to the default or, from a newer branch, stays. It keeps the kind of module.
-    offered.sort(key=lambda driver: driver.module != kept[0].module and bool(kept[0].source))
+    # An upgrade goes to the default or, from a newer branch, stays.
     newer = offered[:1] if offered and offered[0].branch > kept[0].branch else []
     return [*newer, *kept, *offered]
 

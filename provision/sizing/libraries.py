@@ -52,6 +52,21 @@ def cuda_obstacle(rig: Rig, branch: int, cuda: str) -> str | None:
     return None
 
 
+def compiles_ptx(branch: int, cuda: str) -> bool:
+    """A driver runs machine code from its whole major version of CUDA, but no newer one's PTX."""
+    return branch >= table().toolkits[cuda].driver
+
+
+def ptx_obstacle(rig: Rig, branch: int, builds: Builds) -> str | None:
+    """Unlike the other obstacles, it stops only the programs that reach such a kernel."""
+    if rig.sms[-1] <= builds.native_up_to or compiles_ptx(branch, builds.cuda):
+        return None
+    return (
+        f"on {rig.architectures} cards it may need PTX from CUDA {builds.cuda}, which takes "
+        f"driver {table().toolkits[builds.cuda].driver} or newer to compile"
+    )
+
+
 def archive_of(rig: Rig, driver: DriverChoice) -> Offer | None:
     """Debian's archive, if the toolkit must come from there, as the driver does."""
     for offer in table().systems[rig.os].drivers:
@@ -62,18 +77,23 @@ def archive_of(rig: Rig, driver: DriverChoice) -> Offer | None:
 
 
 def toolkits(rig: Rig, driver: DriverChoice) -> list[str]:
-    """The newest that came with this driver or before it, then older ones, then newer ones."""
+    """The newest that came with this driver or before it, then older ones, then newer ones.
+
+    An installed one that is older than any on offer counts only if the driver is that old too.
+    """
     known, archive = table().toolkits, archive_of(rig, driver)
     oldest = numbers(table().systems[rig.os].repository.oldest_cuda)
     offered = [archive.cuda or ""] if archive else [v for v in known if numbers(v) >= oldest]
     usable = [
         version
-        for version in offered
+        for version in known
         if not cuda_obstacle(rig, driver.branch, version)
         and rig.sms[-1] <= known[version].newest_sm
     ]
-    earlier = [version for version in usable if known[version].driver <= driver.branch]
-    return [*reversed(earlier), *(version for version in usable if version not in earlier)]
+    earlier = [version for version in reversed(usable) if compiles_ptx(driver.branch, version)]
+    later = [version for version in usable if version in offered and version not in earlier]
+    on_offer = [version for version in earlier if version in offered]
+    return [*(on_offer or (version for version in earlier if version in rig.all_toolkits)), *later]
 
 
 def toolkit_matches(pin: str | None, version: str) -> bool:
@@ -91,7 +111,11 @@ def cpu_pytorch(python: str, pin: str | None, installed: Library | None) -> Libr
     """For a node with no GPU."""
     if installed and matches(pin, installed.version):
         return installed
-    known = sorted(releases("pytorch", python), key=lambda r: r.builds.unasked_from > 0)
+    # A card that is added later will most likely get this driver.
+    branch = table().long_term_branch
+    known = sorted(
+        releases("pytorch", python), key=lambda r: not compiles_ptx(branch, r.builds.cuda)
+    )
     for release in known:
         if matches(pin, release.library.version):
             return release.library

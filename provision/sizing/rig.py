@@ -31,7 +31,10 @@ class Rig:
     # It is a container, and can't change the driver.
     hosts_driver: bool = False
     driver: DriverChoice | None = None
+    # NVIDIA's, each in /usr/local/cuda-VERSION.
     toolkits: Sequence[str] = ()
+    # The version of the distribution's nvidia-cuda-toolkit, in /usr.
+    system_toolkit: str | None = None
     libraries: Mapping[str, Library] = field(default_factory=dict)
 
     @functools.cached_property
@@ -42,6 +45,10 @@ class Rig:
     def architectures(self) -> str:
         found = {found.sm: found.name for found in map(architecture_of, self.device_ids) if found}
         return " and ".join(found[sm] for sm in self.sms)
+
+    @property
+    def all_toolkits(self) -> set[str]:
+        return {*self.toolkits, *filter(None, [self.system_toolkit])}
 
     @property
     def newer_than_table(self) -> bool:

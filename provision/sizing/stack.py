@@ -1,5 +1,6 @@
 """The driver and libraries that fit a system, its cards and the user's pins. Pure."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -28,6 +29,10 @@ class Stack:
     # NVIDIA's, unless the toolkit comes from Debian's archive.
     repository: Repository | None
     cuda: str | None
+    # The toolkit's folder.
+    cuda_home: str | None
+    # What doesn't work because the toolkit is newer than the driver.
+    cuda_mismatch: str | None
     system_nccl: bool
     # The NCCL that PyTorch brings.
     nccl: str | None
@@ -56,8 +61,14 @@ def resolve_stack(rig: Rig, pins: Pins, *, upgrade: bool = False) -> Stack:
 
 
 def _first_that_fits(rig: Rig, pins: Pins, upgrade: bool = False) -> Stack:
+    def faults(driver: DriverChoice) -> float:
+        try:
+            return len(_Choice(rig, pins, driver, upgrade).too_new)
+        except _Unmet:
+            return math.inf
+
     unmet = []
-    for driver in driver_choice.candidates(rig, pins, upgrade=upgrade):
+    for driver in driver_choice.candidates(rig, pins, upgrade=upgrade, faults=faults):
         try:
             return _Choice(rig, pins, driver, upgrade).stack()
         except _Unmet as reason:
@@ -71,28 +82,51 @@ class _Choice:
     def __init__(self, rig: Rig, pins: Pins, driver: DriverChoice, upgrade: bool) -> None:
         self._rig, self._pins, self._driver, self._upgrade = rig, pins, driver, upgrade
         self._reasons: dict[str, str] = {}
+        # The parts whose PTX this driver can't compile, each with what that means to the user.
+        self.too_new: dict[str, str] = {}
         self._pinned = {name: self._releases_pinned(name) for name in LIBRARIES}
+        self._cuda = self._toolkit()
+        self._chosen = {name: self._library(name, self._cuda) for name in LIBRARIES}
+        self._find_mismatches()
 
     def stack(self) -> Stack:
         rig, driver, system = self._rig, self._driver, table().systems[self._rig.os]
-        cuda = self._toolkit()
-        chosen = {name: self._library(name, cuda) for name in LIBRARIES}
+        cuda, chosen = self._cuda, self._chosen
         self._explain_driver()
         archive = libraries.archive_of(rig, driver)
         torch = libraries.builds_of("pytorch", chosen["pytorch"])
         self._reasons["nccl"] = "PyTorch brings its own"
         newer = "a card is newer than the table of versions, so the newest of each is tried"
+        notes = [text for name, text in self.too_new.items() if name in LIBRARIES]
+        in_usr = cuda not in rig.toolkits and (archive is not None or cuda == rig.system_toolkit)
         return Stack(
             driver=driver,
             oldest_sm=rig.sms[0],
             repository=None if archive else system.repository,
             cuda=cuda,
+            cuda_home=cuda and ("/usr" if in_usr else f"/usr/local/cuda-{cuda}"),
+            cuda_mismatch=self.too_new.get("cuda"),
             system_nccl=archive.nccl if archive else cuda is not None,
             nccl=torch.nccl if torch else None,
             reasons=self._reasons,
-            notes=(newer,) if rig.newer_than_table else (),
+            notes=(newer, *notes) if rig.newer_than_table else tuple(notes),
             **chosen,
         )
+
+    def _find_mismatches(self) -> None:
+        """Only what is pinned or installed can have one, or a toolkit with no older to be had."""
+        branch, cuda = self._driver.branch, self._cuda
+        if cuda and not libraries.compiles_ptx(branch, cuda):
+            self.too_new["cuda"] = (
+                f"CUDA {cuda} is newer than driver {branch}, which can't compile its PTX. Build "
+                "for the cards' own architecture, as with nvcc -arch=native, or move to driver "
+                f"{table().toolkits[cuda].driver} or newer"
+            )
+        for name, library in self._chosen.items():
+            builds = libraries.builds_of(name, library)
+            if library and builds and (why := self._ptx_obstacle(builds)):
+                title = f"{LIBRARIES[name][1]} {library.version}"
+                self.too_new[name] = f"some of {title} can fail on driver {branch}: {why}"
 
     def _explain_driver(self) -> None:
         rig, pins, driver = self._rig, self._pins, self._driver
@@ -103,10 +137,10 @@ class _Choice:
             if "nvidia_driver" in pins:
                 branch = "nvidia_driver pins it"
             elif default and default[0].branch != driver.branch:
-                branch = f"the pins rule out {default[0].branch}"
+                branch = self._passed_over(default[0])
             elif rig.newer_than_table:
                 branch = "the newest, for a card that is newer than the table"
-            elif driver.branch == 580:
+            elif driver.branch == table().long_term_branch:
                 branch = "supported until mid-2028, and the only one for both Pascal and CUDA 13"
             else:
                 branch = f"the first of {rig.os}'s that suits this machine"
@@ -124,6 +158,14 @@ class _Choice:
             "kernel_module": module,
         }
 
+    def _passed_over(self, default: DriverChoice) -> str:
+        if too_new := _Choice(self._rig, {}, default, self._upgrade).too_new:
+            titles = (
+                LIBRARIES[name][1] if name in LIBRARIES else "the toolkit" for name in too_new
+            )
+            return f"{default.branch} can't compile the PTX of {' or '.join(titles)}"
+        return f"the pins rule out {default.branch}"
+
     def _toolkit(self) -> str | None:
         rig, branch, pin = self._rig, self._driver.branch, self._pins.get("cuda_version")
         usable = [
@@ -139,7 +181,10 @@ class _Choice:
         pinned = [self._pinned[name] for name in ("pytorch", "vllm")]
         leader = next((major(found[0].builds.cuda) for found in pinned if found), None)
         usable = [version for version in usable if major(version) == leader] or usable
-        installed = [version for version in usable if version in rig.toolkits]
+        installed = [version for version in usable if version in rig.all_toolkits]
+        if self._driver is not rig.driver and libraries.compiles_ptx(branch, usable[0]):
+            # A new driver doesn't start out with a toolkit that is too new for it.
+            installed = [v for v in installed if libraries.compiles_ptx(branch, v)]
         if installed and not self._upgrade:
             self._reasons["cuda"] = _KEPT
             return installed[0]
@@ -147,7 +192,7 @@ class _Choice:
         if major(usable[0]) == leader:
             reason += ", in the pinned library's major version"
         self._reasons["cuda"] = "cuda_version pins it" if pin else reason
-        return max([usable[0], *installed], key=numbers)
+        return max([usable[0], *installed[:1]], key=numbers)
 
     def _releases_pinned(self, name: str) -> list[Release]:
         pin = self._pins.get(f"{name}_version")
@@ -166,14 +211,22 @@ class _Choice:
         rig, pin = self._rig, self._pins.get(f"{name}_version")
         known = libraries.releases(name, rig.python)
         runnable = self._pinned[name] or [r for r in known if not self._obstacle(r.builds)]
-        best = min(runnable, key=lambda release: self._rank(release, cuda), default=None)
+        whole = [release for release in runnable if not self._ptx_obstacle(release.builds)]
+        # Only a pin gets a build of which some kernels may not run.
+        allowed = (whole or runnable) if pin else whole
+        best = min(allowed, key=lambda release: _other_major(release, cuda), default=None)
         installed = rig.libraries.get(name)
         if installed and self._stays(name, installed, best):
             self._reasons[name] = _KEPT
             return installed
         if best is None:
             title = LIBRARIES[name][1]
-            self._reasons[name] = f"{title} can't run: {self._obstacle(known[-1].builds)}"
+            if runnable:
+                why = self._ptx_obstacle(runnable[-1].builds)
+                self.too_new[name] = f"{title} is left out unless {name}_version pins it: {why}"
+            else:
+                why = self._obstacle(known[-1].builds)
+            self._reasons[name] = f"{title} can't run: {why}"
             return None
         suits = f"the newest that suits driver {self._driver.branch} and {rig.architectures} cards"
         built = f"; built with CUDA {best.builds.cuda}, for Python {best.library.python}"
@@ -190,13 +243,15 @@ class _Choice:
         fits = not self._obstacle(listed) if listed else self._driver is self._rig.driver
         return fits and matches(self._pins.get(f"{name}_version"), installed.version)
 
-    def _rank(self, release: Release, cuda: str | None) -> tuple[bool, bool]:
-        too_new = release.builds.unasked_from > self._driver.branch
-        other_major = cuda is not None and major(release.builds.cuda) != major(cuda)
-        return other_major, too_new and not self._rig.newer_than_table
-
     def _obstacle(self, builds: Builds) -> str | None:
         return libraries.release_obstacle(self._rig, self._driver.branch, builds)
+
+    def _ptx_obstacle(self, builds: Builds) -> str | None:
+        return libraries.ptx_obstacle(self._rig, self._driver.branch, builds)
+
+
+def _other_major(release: Release, cuda: str | None) -> bool:
+    return cuda is not None and major(release.builds.cuda) != major(cuda)
 
 
 def _why_not(rig: Rig, pins: Pins) -> str | None:

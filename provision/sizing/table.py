@@ -71,12 +71,13 @@ class Builds(_Row, frozen=True):
     python: tuple[str, str] = ("3.10", "3.14")
     package: str | None = None
     nccl: str | None = None
-    unasked_from: int = 0
+    native_up_to: int = 0
 
 
 class Table(_Row, frozen=True):
     newest_device: int
     subnet_managed: list[int]
+    long_term_branch: int
     deepspeed: str
     other_python: str
     modules: dict[Module, list[ModuleSupport]]

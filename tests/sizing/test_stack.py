@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
@@ -37,10 +37,11 @@ def summary(stack):
         ("ubuntu-24.04", "3090, P40", "ubuntu 580 proprietary 12.9 2.7.1 None None"),
         ("ubuntu-24.04", "V100", "ubuntu 580 proprietary 12.9 2.10.0 0.19.1 10.4.0"),
         ("ubuntu-24.04", "8xB200", "nvidia 580 open 13.0 2.14.1 0.34.0 11.4.0.106"),
-        ("ubuntu-26.04", "5090", "ubuntu 580 open 13.3 2.14.1 0.34.0 11.4.0.106"),
+        ("ubuntu-26.04", "5090", "nvidia 610 open 13.3 2.16.0 0.36.0 11.4.0.106"),
         ("ubuntu-26.04", "P40", "ubuntu 580 proprietary None 2.7.1 None None"),
         ("debian-12", "3090", "nvidia 580 open 13.0 2.14.1 0.34.0 11.4.0.106"),
         ("debian-13", "3x RTX 3090", "debian 550 proprietary 12.4 2.10.0 0.19.1 10.16.1.11"),
+        ("debian-13", "2xH100 PCIe", "nvidia 595 open 13.2 2.16.0 0.36.0 11.4.0.106"),
         ("debian-13", "5090", "nvidia 595 open 13.2 2.16.0 0.36.0 11.4.0.106"),
     ],
 )
@@ -60,7 +61,8 @@ def test_defaults(os, cards, expected):
         ({"nvidia_driver": "595"}, "ubuntu 595 open 13.2 2.16.0 0.36.0 11.4.0.106"),
         ({"cuda_version": "12.6.3"}, "ubuntu 580 open 12.6 2.10.0 0.19.1 11.4.0.106"),
         ({"pytorch_version": "2.7"}, "ubuntu 580 open 12.9 2.7.1 0.19.1 11.4.0.106"),
-        ({"vllm_version": "0.36"}, "ubuntu 580 open 13.0 2.14.1 0.36.0 11.4.0.106"),
+        ({"vllm_version": "0.36"}, "ubuntu 595 open 13.2 2.16.0 0.36.0 11.4.0.106"),
+        ({"cuda_version": "13.2"}, "ubuntu 595 open 13.2 2.16.0 0.36.0 11.4.0.106"),
     ],
 )
 def test_the_rest_follows_the_pins(pins, expected):
@@ -204,7 +206,8 @@ def assert_compatible(machine, sms, stack):
         tensorrt = numbers(stack.tensorrt.version)
         runs((int(stack.tensorrt.package[-2:]), 9), 75 if tensorrt >= (10, 5) else 70)
         assert newest < 100 or tensorrt >= (10, 8)
-    assert (stack.vllm is None) == (stack.tensorrt is None) == (oldest < 70)
+    assert (stack.tensorrt is None) == (oldest < 70)
+    assert (stack.vllm is None) == (oldest < 70) or (newest >= 90 and driver.branch < 570)
 
 
 @settings(max_examples=200)
@@ -246,6 +249,125 @@ def test_no_stack_breaks_the_tables_and_advice_can_be_followed(os, cards, board,
     )
     assert summary(resolve_stack(installed, pins)) == summary(stack)
     assert summary(resolve_stack(installed, {})) == summary(stack)
+
+
+# The driver that came with each CUDA, from NVIDIA's release notes.
+PAIRED = {"11.8": 520, "12.0": 525, "12.1": 530, "12.2": 535, "12.3": 545, "12.4": 550}
+PAIRED |= {"12.5": 555, "12.6": 560, "12.8": 570, "12.9": 575, "13.0": 580, "13.1": 590}
+PAIRED |= {"13.2": 595, "13.3": 610, "13.4": 615, "13.5": 620}
+
+
+def needs_a_newer_driver(stack, newest_sm):
+    """The libraries that would hand this driver PTX from a CUDA that is newer than it."""
+    found, branch = [], stack.driver.branch
+    if numbers(stack.pytorch.version) >= (2, 15) and branch < PAIRED["13.2"]:
+        found.append("PyTorch")
+    if stack.vllm:
+        vllm = numbers(stack.vllm.version)
+        built = ((0, 35), "13.2"), ((0, 20), "13.0"), ((0, 11, 1), "12.9"), ((0,), "12.8")
+        cuda = next(cuda for first, cuda in built if vllm >= first)
+        # FlashAttention 2 and Marlin are machine code for 8.x at the newest, and PTX beyond.
+        if branch < PAIRED[cuda] and (newest_sm >= 90 or cuda == "13.2"):
+            found.append("vLLM")
+    return found
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(list(table().systems)),
+    st.lists(st.sampled_from(list(SMS)), min_size=1, max_size=2),
+    st.sampled_from([None, None, 525, 535, 550, 560, 570, 575, 580, 590, 595, 610]),
+    st.booleans(),
+    st.sampled_from([{}, {}, {"vllm_version": "0.19"}, {"vllm_version": "0.36"}]),
+)
+def test_only_a_pin_gets_ptx_that_the_driver_cannot_compile(os, cards, branch, signed, pins):
+    sms = [SMS[card] for card in cards]
+    module = "open" if min(sms) >= 75 else "proprietary"
+    driver = branch and DriverChoice(None, branch, module, f"{branch}.1")
+    machine = rig(",".join(cards), os, driver=driver, signed_only=signed)
+    try:
+        stack = resolve_stack(machine, pins)
+    except ProvisionError:
+        reject()
+    too_new = needs_a_newer_driver(stack, max(sms))
+    assert too_new in ([], ["vLLM"] if pins else [])
+    assert all(f"some of {title}" in " ".join(stack.notes) for title in too_new)
+    if stack.vllm is None and min(sms) >= 70:
+        assert "vLLM is left out" in stack.notes[0]
+    assert bool(stack.cuda_mismatch) == (PAIRED.get(stack.cuda, 0) > stack.driver.branch)
+    # With a free choice of driver, nothing is given up. Only Debian's 550 runs Volta on Debian 13.
+    if stack.driver is not driver and not signed and (os != "debian-13" or min(sms) >= 75):
+        assert not (too_new or stack.notes or stack.cuda_mismatch)
+
+
+def test_the_command_says_why_a_driver_was_passed_over():
+    printed = CliRunner().invoke(app, ["stack", "--os", "debian-13", "--gpus", "2xH100"]).stdout
+    assert re.search("Driver +595 +550 can't compile the PTX of vLLM", printed)
+    command = ["stack", "--os", "26.04", "--gpus", "3090", "--secure-boot"]
+    assert "Note: CUDA 13.3 is newer than driver 580" in CliRunner().invoke(app, command).stdout
+
+
+@pytest.mark.parametrize(
+    ("os", "cards", "source", "installed", "words", "upgraded"),
+    [
+        (
+            "debian-13",
+            "2xH100",
+            "debian",
+            "550 proprietary 12.4 2.10.0 0.19.1",
+            "some of vLLM 0.19.1 can fail on driver 550",
+            "nvidia 595 proprietary 13.2 2.16.0 0.36.0",
+        ),
+        (
+            "ubuntu-26.04",
+            "3090",
+            "ubuntu",
+            "580 open 13.3 2.14.1 0.34.0",
+            "CUDA 13.3 is newer than driver 580",
+            "nvidia 610 open 13.3 2.16.0 0.36.0",
+        ),
+    ],
+)
+def test_what_the_last_release_chose_stays_with_a_note_until_an_upgrade(
+    os, cards, source, installed, words, upgraded
+):
+    branch, module, cuda, torch, vllm = installed.split()
+    python = table().systems[os].python
+    node = rig(
+        cards,
+        os,
+        driver=DriverChoice(source, int(branch), module, f"{branch}.1"),
+        toolkits=[cuda],
+        libraries={
+            "pytorch": Library("torch", torch, python),
+            "vllm": Library("vllm", vllm, python),
+        },
+    )
+    stack = resolve_stack(node, {})
+    assert stack.driver is node.driver
+    assert summary(stack).startswith(f"{source} {installed}")
+    assert words in f"{stack.notes} {stack.cuda_mismatch}"
+    assert summary(resolve_stack(node, {}, upgrade=True)).startswith(upgraded)
+
+
+@pytest.mark.parametrize(
+    ("os", "branch", "has", "home"),
+    [
+        ("ubuntu-22.04", 535, {}, "/usr/local/cuda-12.2"),
+        ("ubuntu-22.04", 535, {"toolkits": ["12.1"]}, "/usr/local/cuda-12.1"),
+        ("ubuntu-22.04", 535, {"toolkits": ["12.2", "12.4"]}, "/usr/local/cuda-12.2"),
+        ("ubuntu-24.04", 550, {"toolkits": ["12.4"]}, "/usr/local/cuda-12.4"),
+        ("ubuntu-24.04", 535, {"system_toolkit": "12.0"}, "/usr"),
+        # Too old for this system's compiler, and the driver runs one that isn't.
+        ("ubuntu-24.04", 580, {"toolkits": ["11.8"]}, "/usr/local/cuda-13.0"),
+        ("ubuntu-24.04", None, {"toolkits": ["13.5"]}, "/usr/local/cuda-13.0"),
+    ],
+)
+def test_the_toolkit_is_no_newer_than_the_driver_and_one_that_fits_is_kept(os, branch, has, home):
+    driver = branch and DriverChoice(None, branch, "proprietary", f"{branch}.1")
+    stack = resolve_stack(rig(os=os, driver=driver, **has), {})
+    assert (stack.cuda_home, stack.cuda_mismatch) == (home, None)
+    assert stack.driver.branch == (branch or 580)
 
 
 @pytest.mark.parametrize(
