@@ -17,6 +17,7 @@ from provision.agent import (
     capture_nics,
     disk,
     gpu_containers,
+    identity,
     nvidia_packages,
 )
 from provision.agent.framing import Message
@@ -95,6 +96,7 @@ def gather(readings: Mapping[str, list[str]]) -> Message:
     ledger = Ledger()
     return {
         "reboots_owed": reboot_reasons(ledger.owed),
+        "identity": identity.describe(ledger),
         "has_inventory": ledger.has_inventory,
         "ledger_roles": ledger.owes_by_role(),
         "files": {path: disk.read_printable(path) for path in paths},

@@ -20,8 +20,10 @@ from provision.agent import (
     framing,
     gpu_containers,
     guard,
+    identity,
     process,
     trial,
+    workloads,
 )
 from provision.agent.framing import Message
 from provision.agent.ledger import Ledger
@@ -90,6 +92,20 @@ class Server:
         os.environ.update(request["environment"])
         capture.wait_for_cloud_init()
         return capture.gather(request["readings"])
+
+    def do_identity(self, request: Message, emit: Emit) -> Message:
+        # A ledger that can't be read must not keep anybody from stopping a burn-in.
+        with contextlib.suppress(StepError):
+            return identity.describe(Ledger())
+        return identity.describe(None)
+
+    def do_record_identity(self, request: Message, emit: Emit) -> Message:
+        with self._changing:
+            identity.record(request["name"])
+        return {}
+
+    def do_workloads(self, request: Message, emit: Emit) -> Message:
+        return workloads.find()
 
     def do_run(self, request: Message, emit: Emit) -> Message:
         stdin = base64.b64decode(request["stdin"])

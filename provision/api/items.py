@@ -33,6 +33,8 @@ class Harm(StrEnum):
     LOCK_ACCOUNTS = "lock-accounts"
     NEW_KEY = "new-key"
     NO_INVENTORY = "no-inventory"
+    OTHER_NODE = "other-node"
+    OTHER_SITE = "other-site"
     STOP_GPU_JOBS = "stop-gpu-jobs"
     END_DESKTOP = "end-desktop"
     BOOT_PROMPT = "boot-prompt"

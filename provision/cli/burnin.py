@@ -66,14 +66,15 @@ def status(
 def stop(
     hosts: options.Hosts,
     common: options.Common,
+    allow: options.Allow = None,
 ) -> None:
     """Take the load off. A stopped run never passes."""
     from provision.cli.running import running
     from provision.engine import burn_in
 
-    jobs = _jobs(hosts, common)
+    jobs, allowed = _jobs(hosts, common), options.harms(allow)
     with running("burnin", jobs, common) as fleet:
-        fleet.each(burn_in.stop)
+        fleet.each(lambda session: burn_in.stop(session, allowed))
 
 
 @app.command()

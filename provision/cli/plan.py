@@ -20,8 +20,10 @@ def plan(
 ) -> None:
     """Show what apply would change, with diffs, restarts and reboots. Changes nothing."""
     from provision.cli.running import running
+    from provision.engine.identity import refuse_shared_endpoints
     from provision.engine.plan import plan_host
 
     jobs = common.jobs(hosts, role, skip, upgrade=upgrade)
     with running("plan", jobs, common, verbose=verbose, as_json=as_json) as fleet:
         fleet.each(lambda session: plan_host(session, check=check))
+        refuse_shared_endpoints(fleet.going)

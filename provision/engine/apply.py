@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from provision.api import Harm, Packages, Stage
-from provision.engine import access, burn_in, gpu_containers, quiet, reboot, uploads
+from provision.engine import access, burn_in, gpu_containers, identity, quiet, reboot, uploads
 from provision.engine.blueprint import Blueprint, Step
 from provision.engine.consent import Consents
 from provision.engine.plan import make_plan
@@ -45,6 +45,7 @@ class Application:
     def carry_out(self) -> None:
         session = self._session
         self._consents.obtain(self.plan.consents)
+        identity.record(session)
         session.report.changes = []
         if any(consent.harm == Harm.NEW_KEY for consent in self.plan.consents):
             access.make_key(session)

@@ -8,6 +8,7 @@ from provision.api import ENVIRONMENTS, Consent, Harm, Node, parse_duration
 from provision.api.power import asked_power_limits
 from provision.burnin import control
 from provision.engine import burn_in_verdicts as verdicts
+from provision.engine import identity
 from provision.engine.consent import Consents, in_quiet_hours
 from provision.engine.session import Session
 from provision.errors import BadInput, Outcome, ProvisionError
@@ -21,6 +22,7 @@ from provision.ssh.handshake import Unreachable
 _SERVING_UNITS = ("provision-vllm*", "provision-signal*")
 _RECONNECT_SECONDS = 1800
 _RETRY_SECONDS = 5
+_MOST_NAMED = 5
 _UNFIT_PYTHON = {"python": "doesn't run", "torch": "has no torch", "3.10": "is older than 3.10"}
 _RUNNING = 'burnin: a burn-in is already running. "provision burnin stop" ends it.'
 
@@ -30,8 +32,7 @@ def unasked_seconds(session: Session) -> int | None:
     if not session.job.has_role("burnin"):
         return None
     node = session.node
-    in_use = node.facts.driver.jobs or node.reading("serving")
-    if _awaits_cards(node) or in_use or node.facts.burn_in_attempted:
+    if _awaits_cards(node) or node.facts.burn_in_attempted or _in_use(session):
         return None
     return parse_duration(node.settings["burnin"].duration)
 
@@ -40,8 +41,9 @@ def after_apply(
     session: Session, consents: Consents, *, due: bool, blocked: bool, detach: bool
 ) -> None:
     if due and not (blocked or session.report.outcome == Outcome.FAILED):
-        session.read_facts()  # Somebody may have taken a card during the checks.
-        if not session.node.facts.foreign_gpu_jobs:
+        # Somebody may have begun a job during the run. Any new service is the run's own.
+        session.read_facts()
+        if not (session.node.facts.foreign_gpu_jobs or session.call("workloads")["programs"]):
             return _launch_first(session, consents, detach=detach)
     elif latest := control.status(session.link):
         _describe(session, latest)
@@ -52,13 +54,15 @@ def after_apply(
 def start(session: Session, seconds: int | None, allowed: frozenset[Harm], *, detach: bool) -> None:
     session.connect()
     session.read_facts()
+    consents = Consents(session, allowed, may_ask=True)
+    consents.obtain(identity.consents(session, session.node.facts.identity))
     rented = control.is_rented(session.link)
     settings, survey = _in_container(session, seconds) if rented else _on_node(session, seconds)
     wanted = in_quiet_hours(session, "run a burn-in", settings.seconds)
     if survey.units:
         what = f"stop {', '.join(survey.units)} until the burn-in ends"
         wanted.append(Consent(Harm.STOP_GPU_JOBS, what))
-    Consents(session, allowed, may_ask=True).obtain(wanted)
+    consents.obtain(wanted)
     _launch(session, settings, rented=rented, detach=detach)
 
 
@@ -68,10 +72,24 @@ def status(session: Session) -> None:
         _describe(session, latest)
 
 
-def stop(session: Session) -> None:
+def stop(session: Session, allowed: frozenset[Harm]) -> None:
     session.connect()
+    Consents(session, allowed, may_ask=True).obtain(
+        identity.consents(session, identity.read(session))
+    )
     session.step("stopping the burn-in")
     session.report.burn_in = "stopped" if control.stop(session.link) else "none was running"
+
+
+def _in_use(session: Session) -> str | None:
+    """What work a burn-in would compete with, in words."""
+    if session.node.facts.driver.jobs:
+        return "the cards are in use"
+    if session.node.reading("serving"):
+        return "the node is serving"
+    found = session.call("workloads")
+    names = list(dict.fromkeys([*found["services"], *found["programs"]]))
+    return f"the node is in use ({', '.join(names[:_MOST_NAMED])})" if names else None
 
 
 def _awaits_cards(node: Node) -> bool:
@@ -156,14 +174,13 @@ def _settings(node: Node, seconds: int | None, gpus: int) -> Settings:
 
 
 def _why_not(session: Session, blocked: bool) -> str:
-    facts = session.node.facts
     if session.report.outcome == Outcome.FAILED:
         return "a check failed"
     if blocked:
         return "a reboot is owed"
     if _awaits_cards(session.node):
         return "the cards aren't fitted yet"
-    why = "the cards are in use" if facts.driver.jobs else "the node is serving"
+    why = _in_use(session) or "the node was in use, or has had one before"
     return f'{why}; "provision burnin start" starts one'
 
 

@@ -13,6 +13,7 @@ from provision.api import parse_duration
 from provision.burnin import control, record
 from provision.burnin.odd_one_out import odd_ones
 from provision.burnin.verdict import Standing, Verdict
+from provision.engine import identity
 from provision.engine.junit import to_junit
 from provision.engine.paths import child_of
 from provision.engine.reports import Check, Report, Result
@@ -42,6 +43,7 @@ def thresholds(given: Any) -> Settings:
 
 
 def latest(session: Session) -> control.Status | None:
+    identity.check(session, identity.read(session))
     now = control.status(session.link)
     if now is None:
         session.report.burn_in = 'none has run; "provision burnin start" starts one'
@@ -109,10 +111,9 @@ def check_cards(session: Session) -> None:
         '"provision burnin start" starts one'
     )
     result = Result.NOT_PROVEN if unproven else Result.PASSED
-    check = Check("burnin", "each card has passed", result, message if unproven else "", 0)
-    session.report.checks = [*(session.report.checks or []), check]
-    session.observer.checked(session.name, check)
-    session.conclude(check.outcome)
+    session.add_check(
+        Check("burnin", "each card has passed", result, message if unproven else "", 0)
+    )
 
 
 def _past_verdicts(session: Session) -> Iterator[Verdict]:

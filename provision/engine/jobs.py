@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import socket
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -94,6 +95,10 @@ class Job:
     retires: Callable[[str], bool] = lambda name: False
     # The host's roles that --role or --skip keep out of this run.
     left_out: Sequence[str] = ()
+    # The roles that --skip or provision_skip_roles names.
+    skipped: Sequence[str] = ()
+    # Where its settings and roles come from, as the ledger records it.
+    site_id: str = ""
 
     def has_role(self, name: str) -> bool:
         return any(role.name == name for role in self.roles)
@@ -229,7 +234,22 @@ def job_for(
         site=site,
         retires=retires,
         left_out=sorted(name for name in has if not is_chosen(name)),
+        skipped=sorted(unwanted),
+        site_id=_site_id(host, site),
     )
+
+
+def _site_id(host: Host, site: Path | None) -> str:
+    """The inventory on this computer, and the working folder if variables are read from it."""
+    if not host.in_inventory:
+        return f"{socket.gethostname()}:{site}" if site else "no inventory"
+    inventory = host.inventory
+    working = [
+        f" with the variables in {Path.cwd()}"
+        for folder in (*inventory.group_vars[1:], *inventory.host_vars[1:])
+        if folder.has_files
+    ]
+    return f"{socket.gethostname()}:{inventory.path.resolve()}{''.join(working[:1])}"
 
 
 def _check_names(names: Sequence[str], home: Path) -> None:

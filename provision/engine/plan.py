@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from provision.api import Consent, Deferred, Harm, NotApplicable, Note, Stage
-from provision.engine import burn_in, gpu_containers, quiet, reboot
+from provision.engine import burn_in, gpu_containers, identity, quiet, reboot
 from provision.engine.blueprint import Blueprint
 from provision.engine.reports import Change, Plan, Remark
 from provision.engine.session import Session
@@ -24,9 +24,10 @@ def make_plan(session: Session, *, may_reboot: bool) -> Plan:
     blueprint = session.blueprint
     found, owed = session.compare(blueprint.batch(blueprint.steps, list(Stage)))
     reboots = sorted({*owed, *blueprint.reboots_due})
-    consents = [*blueprint.consents, *quiet.for_changes(session, found)]
+    consents = identity.consents(session, node.facts.identity)
+    consents += [*blueprint.consents, *quiet.for_changes(session, found)]
     changes = [change for change in found if change.action != "inapplicable"]
-    remarks = [*remarks_of(blueprint), *_inapplicable(found)]
+    remarks = [*remarks_of(blueprint), *_skipped(session), *_inapplicable(found)]
     if changes:
         consents += gpu_containers.consents(node.facts)
         remarks += gpu_containers.remarks(node.facts)
@@ -55,6 +56,12 @@ def remarks_of(blueprint: Blueprint) -> Iterator[Remark]:
                 yield Remark(role, "not applicable", f"{what}: {why}")
             case Deferred(what, until):
                 yield Remark(role, "not known yet", f"{what}, until {until}")
+
+
+def _skipped(session: Session) -> Iterator[Remark]:
+    for role in session.job.skipped:
+        if role in session.node.facts.ledger_roles:
+            yield Remark(role, "note", "it is skipped, and what it installed stays on the node")
 
 
 def _inapplicable(found: list[Change]) -> Iterator[Remark]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from provision.engine import peers
+from provision.engine import identity, peers
 from provision.engine.apply import Application, Choices
 from provision.engine.batches import Serial
 from provision.engine.fleet import Fleet
@@ -20,6 +20,7 @@ class NotStarted(ProvisionError):
 
 
 def apply_all(fleet: Fleet, choices: Choices, serial: Serial | None = None) -> None:
+    identity.refuse_shared_endpoints(fleet.sessions)
     together = peers.expect_one_another(fleet)
     # A burn-in takes a day, so it is followed last wherever something would wait for it.
     follow_last = not choices.detach and (fleet.crowded or together or serial is not None)

@@ -14,7 +14,7 @@ from provision.api import Login, Node, parse_duration
 from provision.engine import doors
 from provision.engine.blueprint import Blueprint, draw
 from provision.engine.jobs import Job
-from provision.engine.reports import Change, Observer, Report
+from provision.engine.reports import Change, Check, Observer, Report
 from provision.errors import Outcome, worst
 from provision.hardware.parse import parse_facts
 from provision.inventory.secrets import concealed_difference
@@ -60,7 +60,12 @@ class Session:
     @property
     def scope(self) -> Message:
         """What the agent needs beside every batch."""
-        return {"has_inventory": self.job.in_inventory, "roles_left_out": self.job.left_out}
+        job = self.job
+        return {
+            "has_inventory": job.in_inventory,
+            "roles_left_out": job.left_out,
+            "site": job.site_id,
+        }
 
     def connect(self) -> None:
         self.step("connecting")
@@ -139,6 +144,11 @@ class Session:
 
     def conclude(self, outcome: Outcome) -> None:
         self.report.outcome = worst([self.report.outcome, outcome])
+
+    def add_check(self, check: Check) -> None:
+        self.report.checks = [*(self.report.checks or []), check]
+        self.observer.checked(self.name, check)
+        self.conclude(check.outcome)
 
     def _relay(self, event: Message) -> None:
         if "line" in event:

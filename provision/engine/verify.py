@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 
 import msgspec
 
-from provision.engine import burn_in_verdicts, gpu_containers
+from provision.engine import burn_in_verdicts, gpu_containers, identity
 from provision.engine.blueprint import check_system
 from provision.engine.check_protocol import Assignment, RunCommand
 from provision.engine.drift import drift_checks
@@ -33,6 +33,7 @@ def verify_host(session: Session, *, deep: bool) -> None:
     check_system(session.node)
     owed = session.node.facts.reboots_owed
     run_checks(session, deep=deep, reboot_owed=bool(owed))
+    identity.check(session, session.node.facts.identity)
     if session.job.has_role("burnin"):
         burn_in_verdicts.check_cards(session)
     if owed:

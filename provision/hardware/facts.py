@@ -152,6 +152,19 @@ class Boot(Struct, frozen=True):
     trial: str | None = None
 
 
+class Identity(Struct, frozen=True):
+    """Which machine this is, and what its ledger says that it is."""
+
+    machine_id: str = ""
+    product_uuid: str = ""
+    hostname: str = ""
+    # None until a run records them.
+    recorded_name: str | None = None
+    recorded_machine_id: str | None = None
+    # The sites that the ledger's entries were applied from.
+    sites: tuple[str, ...] = ()
+
+
 class Facts(Struct, frozen=True, kw_only=True):
     os: str
     machine: str
@@ -205,6 +218,7 @@ class Facts(Struct, frozen=True, kw_only=True):
     burn_in_attempted: bool = False
     burning_in: bool = False
     reboots_owed: tuple[str, ...] = ()
+    identity: Identity = Identity()
     # Whether the node has been changed from an inventory before.
     has_inventory: bool = False
     # The roles in the ledger, each with what withdrawing it would owe.

@@ -1,5 +1,7 @@
 """From the agent's raw capture to facts."""
 
+import contextlib
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +9,8 @@ from typing import Any
 import msgspec
 
 from provision.hardware import access, cpu_list, gpus, network
-from provision.hardware.facts import Boot, Cpu, Desktop, Facts, GpuContainer, Library
+from provision.hardware.facts import Boot, Cpu, Desktop, Facts, GpuContainer, Identity, Library
+from provision.payloads.burnin.machine import Machine
 
 _CPUS = "/sys/devices/system/cpu"
 
@@ -16,12 +19,15 @@ def parse_facts(capture: Mapping[str, Any]) -> Facts:
     files, commands = capture["files"], capture["commands"]
     release = dict(re.findall(r'(?m)^(\w+)="?([^"\n]*)', files.get("/etc/os-release", "")))
     ufw = capture["access"]["ufw"]
+    identity = msgspec.convert(capture.get("identity", {}), Identity)
+    boot_id = files["/proc/sys/kernel/random/boot_id"].strip()
+    machine = Machine(identity.machine_id, identity.product_uuid, identity.hostname, boot_id)
     return Facts(
         os=f"{release.get('ID', 'unknown')}-{release.get('VERSION_ID', 'unstable')}",
         machine=capture["machine"],
         kernel=capture["kernel"],
         python=".".join(capture["python"].split(".")[:2]),
-        boot_id=files["/proc/sys/kernel/random/boot_id"].strip(),
+        boot_id=boot_id,
         kernel_arguments=tuple(files["/proc/cmdline"].split()),
         container=None
         if commands["container"]["status"]
@@ -58,15 +64,24 @@ def parse_facts(capture: Mapping[str, Any]) -> Facts:
         ),
         link_defaults=network.link_defaults(capture["network"]["default_link"]),
         other_bridges=network.other_bridges(files),
-        burn_in_attempted=any(path.endswith("/run.json") for path in files),
+        burn_in_attempted=_has_burn_in(files, machine),
         burning_in=commands["burn_in"]["status"] == 0,
         listeners=access.listeners(commands["listeners"]["stdout"]),
         firewall_ports=access.firewall_ports(commands["firewall"]),
         reboots_owed=tuple(capture["reboots_owed"]),
+        identity=identity,
         has_inventory=capture["has_inventory"],
         ledger_roles={role: tuple(owes) for role, owes in capture.get("ledger_roles", {}).items()},
         readings=capture["readings"],
     )
+
+
+def _has_burn_in(files: Mapping[str, str], machine: Machine) -> bool:
+    for path, text in files.items():
+        with contextlib.suppress(ValueError):
+            if path.endswith("/run.json") and machine.ran(json.loads(text)):
+                return True
+    return False
 
 
 def _cpus(files: Mapping[str, str]) -> tuple[Cpu, ...]:

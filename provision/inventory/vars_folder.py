@@ -28,6 +28,10 @@ class VarsFolder:
         self._vault = vault
         self._read: dict[str, dict[str, Variable]] = {}
 
+    @property
+    def has_files(self) -> bool:
+        return bool(self._entries)
+
     def variables(self, name: str) -> dict[str, Variable]:
         if name not in self._read:
             files = _files(entry) if (entry := self._entry(name)) else ()

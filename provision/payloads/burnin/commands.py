@@ -13,7 +13,7 @@ from typing import Any
 
 from . import store, systemd
 from .assigned import library_environment
-from .layout import EVENTS, FAULTS, FINISH, HEADER, NOT_INSTALLED, PREPARE, VERDICT, Settings
+from .layout import EVENTS, FAULTS, FINISH, NOT_INSTALLED, PREPARE, VERDICT, Settings
 
 START_SECONDS = 120
 STOP_SECONDS = 180
@@ -117,7 +117,7 @@ def clean_up(folder: Path) -> None:
 
 def status(state: Path) -> None:
     """Print the latest run's progress as JSON."""
-    if (folder := store.latest(state)) is None:
+    if (folder := store.latest(state)) is None or not store.ran_here(folder):
         print("null")
         return
     running = store.is_running(state)
@@ -148,7 +148,7 @@ def history(state: Path) -> None:
     runs = [
         {"run_id": folder.name, "verdict": store.read_verdict(folder)}
         for folder in sorted(folders, reverse=True)
-        if (folder / HEADER).exists()
+        if store.ran_here(folder)
     ]
     print(json.dumps(runs))
 

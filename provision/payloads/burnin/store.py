@@ -14,6 +14,7 @@ from typing import Any
 
 from . import host
 from .layout import EVENTS, FORMAT, HEADER, SAMPLES, VERDICT, Settings
+from .machine import Machine
 from .recorder import sync
 
 LATEST = "latest"
@@ -42,6 +43,7 @@ def create(state: Path, settings: Settings) -> Path:
         "host": platform.node(),
         "kernel": platform.release(),
         "boot_id": boot_id(),
+        "fingerprint": Machine.this().fingerprint,
         "machine": host.describe(),
         "settings": asdict(settings),
     }
@@ -52,6 +54,13 @@ def create(state: Path, settings: Settings) -> Path:
 
 def read_header(folder: Path) -> Any:
     return json.loads((folder / HEADER).read_text())
+
+
+def ran_here(folder: Path) -> bool:
+    try:
+        return Machine.this().ran(read_header(folder))
+    except (OSError, ValueError):
+        return False
 
 
 def read_verdict(folder: Path) -> Any:

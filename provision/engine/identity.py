@@ -1,0 +1,77 @@
+"""Whether a run has reached the node that it names."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from provision.api import Consent, Harm
+from provision.engine.reports import Check, Result
+from provision.engine.session import Session
+from provision.errors import BadInput
+from provision.hardware.facts import Identity
+from provision.ssh.config import Hop, expand_tokens
+
+
+def read(session: Session) -> Identity:
+    """For a command that reads no facts."""
+    return msgspec.convert(session.call("identity"), Identity)
+
+
+def consents(session: Session, found: Identity) -> list[Consent]:
+    if why := _mismatch(session, found):
+        what = f"change a node that {why}. Check its address, unless it was renamed or cloned"
+        return [Consent(Harm.OTHER_NODE, what)]
+    return []
+
+
+def check(session: Session, found: Identity) -> None:
+    """What a reading command finds on another node proves nothing about the one named."""
+    if why := _mismatch(session, found):
+        message = (
+            f"this node {why}. Check its address. If it was renamed or cloned, "
+            f'"provision apply {session.name} --allow {Harm.OTHER_NODE}" records that.'
+        )
+        session.add_check(Check("identity", "it is the node named", Result.NOT_PROVEN, message, 0))
+
+
+def record(session: Session) -> None:
+    """Before the run's first change, and only once the user has agreed to any mismatch."""
+    found = session.node.facts.identity
+    name = _name(session, found)
+    if (found.recorded_name, found.recorded_machine_id) != (name, found.machine_id):
+        session.call("record_identity", name=name)
+
+
+def refuse_shared_endpoints(sessions: Sequence[Session]) -> None:
+    """Each would undo the other's changes."""
+    first_at: dict[object, Session] = {}
+    for session in sessions:
+        hop = session.dialer.login.hop if session.dialer else None
+        first = first_at.setdefault(_route(hop), session)
+        if first is not session:
+            place = f"{hop.hostname} port {hop.port}" if hop else "this machine"
+            raise BadInput(
+                f"{first.name} and {session.name} are both {place}. "
+                "Correct the address of one, or name only one of them."
+            )
+
+
+def _route(hop: Hop | None) -> object:
+    """One private address may be two machines, behind two jump hosts."""
+    if hop is None:
+        return None
+    proxy = expand_tokens(hop.proxy_command or "", hop.alias, hop.hostname, hop.port, "")
+    return hop.hostname.lower(), hop.port, proxy, _route(hop.via)
+
+
+def _name(session: Session, found: Identity) -> str | None:
+    """user@address is no name for a node."""
+    return session.name if session.job.in_inventory else found.recorded_name
+
+
+def _mismatch(session: Session, found: Identity) -> str | None:
+    if found.recorded_name not in (None, _name(session, found)):
+        return f'was provisioned as "{found.recorded_name}", not as "{session.name}"'
+    if found.recorded_machine_id and found.recorded_machine_id != found.machine_id:
+        return "has another machine ID than when it was provisioned"
+    return None
