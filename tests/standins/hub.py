@@ -1,7 +1,7 @@
 """Stands in for Hugging Face: serves FOLDER/ORG/NAME. Usage: hub.py FOLDER ADDRESS PORT
 
 A model with "gated" in its name needs the token hf_canary. Weights are fetched through a redirect
-to `storage`, as they are from the real one.
+to `storage`, as they are from the real one. It refuses in the ways that huggingface_hub knows.
 """
 
 import hashlib
@@ -9,6 +9,9 @@ import json
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+REVISION = "abc123"
 
 
 class Hub(ThreadingHTTPServer):
@@ -26,21 +29,35 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, token = self.server, self.headers["Authorization"]
         hub.requests.append((self.path, self.headers["Range"], token))
-        parts = self.path.partition("?")[0].removeprefix("/api/models").split("/")[1:]
+        url = urlsplit(self.path)
+        is_listing = url.path.startswith("/api/models/")
+        parts = unquote(url.path).removeprefix("/api/models").split("/")[1:]
         folder = hub.folder.joinpath(*parts[:2])
-        if not folder.is_dir():
+        if len(parts) < 2 or not folder.is_dir():
             return self.answer(401, b"", {"X-Error-Code": "RepoNotFound"})
-        if len(parts) == 2:
-            files = [_described(path) for path in folder.iterdir()]
-            return self.answer(200, json.dumps({"sha": "abc123", "siblings": files}).encode())
+        if is_listing and len(parts) == 2:
+            with_sizes = parse_qs(url.query.lower()).get("blobs") == ["true"]
+            files = [_described(path, with_sizes) for path in folder.iterdir()]
+            return self.answer(200, json.dumps({"sha": REVISION, "siblings": files}).encode())
+        if is_listing or len(parts) < 5 or parts[2] not in ("resolve", "stored"):
+            return self.answer(404, b"")
         if parts[2] == "resolve" and "gated" in parts[1] and token != "Bearer hf_canary":
             return self.answer(401, b"", {"X-Error-Code": "GatedRepo"})
-        if parts[2] == "resolve" and self.path.endswith(".safetensors"):
-            stored = hub.storage + self.path.replace("/resolve/", "/stored/")
+        if parts[3] not in ("main", REVISION):
+            return self.answer(404, b"", {"X-Error-Code": "RevisionNotFound"})
+        return self.send_file(folder.joinpath(*parts[4:]), is_stored=parts[2] == "stored")
+
+    def send_file(self, path, is_stored):
+        if not path.is_file():
+            return self.answer(404, b"", {"X-Error-Code": "EntryNotFound"})
+        if path.suffix == ".safetensors" and not is_stored:
+            stored = self.server.storage + self.path.replace("/resolve/", "/stored/")
             return self.answer(302, b"", {"Location": stored})
         offset = int((self.headers["Range"] or "0").strip("bytes=-"))
-        data = (folder / parts[-1]).read_bytes()[offset:]
-        return self.answer(206 if offset else 200, data, {}, parts[2] == "stored")
+        data = path.read_bytes()[offset:]
+        if offset and not data:
+            return self.answer(416, b"")
+        return self.answer(206 if offset else 200, data, {}, is_stored)
 
     def answer(self, status, data, headers=None, mangled=False):
         self.send_response(status)
@@ -53,7 +70,9 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _described(path):
+def _described(path, with_sizes):
+    if not with_sizes:
+        return {"rfilename": path.name}
     data = path.read_bytes()
     lfs = {"sha256": hashlib.sha256(data).hexdigest()} if path.suffix == ".safetensors" else None
     return {"rfilename": path.name, "size": len(data), "lfs": lfs}

@@ -34,7 +34,7 @@ def run(node, command, *more, **settings):
 def status_of(node, path, key=None):
     connection = http.client.HTTPConnection(node.address, 8000, timeout=30)
     headers = {"Authorization": f"Bearer {key}"} if key else {}
-    connection.request("POST", path, json.dumps({"max_tokens": 1}), headers)
+    connection.request("POST", path, json.dumps({"prompt": "1,", "max_tokens": 1}), headers)
     return connection.getresponse().status
 
 

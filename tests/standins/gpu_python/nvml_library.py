@@ -1,4 +1,7 @@
-"""Stands in for libnvidia-ml.so.1, beneath the real nvidia-ml-py."""
+"""Stands in for libnvidia-ml.so.1, beneath the real nvidia-ml-py.
+
+It refuses what nvml.h says that the library refuses, with the same codes.
+"""
 
 import ctypes
 import json
@@ -8,6 +11,7 @@ from pathlib import Path
 import pynvml
 
 NOT_SUPPORTED, LOST = pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_GPU_IS_LOST
+INVALID, UNINITIALIZED = pynvml.NVML_ERROR_INVALID_ARGUMENT, pynvml.NVML_ERROR_UNINITIALIZED
 SINCE_535 = ("GetCurrentClocksEventReasons", "GetMarginTemperature")
 THRESHOLDS = {
     pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN: "slowdown_celsius",
@@ -28,7 +32,7 @@ ECC = {
 QUERIES = {
     "GetUUID": lambda card, *_: card["uuid"],
     "GetName": lambda card, *_: card["name"],
-    "GetSerial": lambda card, *_: None,
+    "GetSerial": lambda card, *_: card.get("serial"),
     "GetVbiosVersion": lambda card, *_: "94.02.42.00.A9",
     "GetPciInfo_v3": lambda card: {"bus": int(card["pci"][5:7], 16)},
     "GetMemoryInfo": lambda card: {
@@ -39,7 +43,7 @@ QUERIES = {
     "GetMarginTemperature": lambda card: (
         card["margin_celsius"] and {"marginTemperature": card["margin_celsius"]}
     ),
-    "GetTemperatureThreshold": lambda card, which: card[THRESHOLDS[which.value]],
+    "GetTemperatureThreshold": lambda card, which: card.get(THRESHOLDS.get(which.value)),
     "GetUtilizationRates": lambda card: {"gpu": card.get("busy_percent", 100)},
     "GetClockInfo": lambda card, clock: (
         card["sm_mhz"] if clock.value == pynvml.NVML_CLOCK_SM else 9501
@@ -56,6 +60,14 @@ QUERIES = {
     "GetCurrPcieLinkWidth": lambda card: card["link_width"],
     "GetMaxPcieLinkWidth": lambda card: 16,
     "GetPcieReplayCounter": lambda card: 0,
+}
+# For the queries that take enumerations: how many members each has.
+ENUMERATIONS = {
+    "GetTemperature": [pynvml.NVML_TEMPERATURE_COUNT],
+    "GetTemperatureThreshold": [pynvml.NVML_TEMPERATURE_THRESHOLD_COUNT],
+    "GetClockInfo": [pynvml.NVML_CLOCK_COUNT],
+    "GetMaxClockInfo": [pynvml.NVML_CLOCK_COUNT],
+    "GetTotalEccErrors": [len(ECC), len((pynvml.NVML_VOLATILE_ECC, pynvml.NVML_AGGREGATE_ECC))],
 }
 POINTER = type(ctypes.byref(ctypes.c_int()))
 
@@ -74,6 +86,8 @@ def answer(value, place):
     if value is None:
         return NOT_SUPPORTED
     place = getattr(place, "_obj", place)
+    if isinstance(value, str) and len(value) >= len(place):
+        return pynvml.NVML_ERROR_INSUFFICIENT_SIZE
     if isinstance(value, dict):
         for name, part in value.items():
             setattr(place, name, part)
@@ -82,11 +96,31 @@ def answer(value, place):
     return 0
 
 
+def query(name, card, arguments):
+    (place,) = (a for a in arguments if isinstance(a, (POINTER, ctypes.Array)))
+    others = [argument for argument in arguments if argument is not place]
+    if any(a.value >= count for a, count in zip(others, ENUMERATIONS.get(name, ()), strict=False)):
+        return INVALID
+    return answer(QUERIES[name](card, *others), place)
+
+
+def field_value(card, field_id):
+    """The value, and its type."""
+    if field_id in COUNTERS and card["counters"]:
+        return card.get(COUNTERS[field_id], 0) * 10**6, pynvml.NVML_VALUE_TYPE_UNSIGNED_LONG_LONG
+    values = {
+        pynvml.NVML_FI_DEV_MEMORY_TEMP: card["memory_celsius"],
+        pynvml.NVML_FI_DEV_POWER_INSTANT: None if card["old_driver"] else int(1000 * card["watts"]),
+    }
+    return values.get(field_id), pynvml.NVML_VALUE_TYPE_UNSIGNED_INT
+
+
 class Library:
     def __init__(self, cards):
         self.cards = cards
         self.now = [dict(card) for card in cards]
         self.seconds_sustained = [0] * len(cards)
+        self.users = 0
 
     def __getattr__(self, function):
         name = function.removeprefix("nvmlDevice")
@@ -97,7 +131,11 @@ class Library:
             raise AttributeError(function)
 
         def call(handle, *arguments):
-            index = ctypes.addressof(handle.contents) - 1
+            if not self.users:
+                return UNINITIALIZED
+            index = (ctypes.cast(handle, ctypes.c_void_p).value or 0) - 1
+            if index not in range(len(self.cards)):
+                return INVALID
             if name == "GetUtilizationRates":
                 self.advance(index)
             card = self.now[index]
@@ -107,16 +145,14 @@ class Library:
                 time.sleep(600)
             if name in SINCE_535 and card["old_driver"]:
                 return NOT_SUPPORTED
-            if own:
-                return own(card, *arguments)
-            (place,) = (a for a in arguments if isinstance(a, (POINTER, ctypes.Array)))
-            others = (argument for argument in arguments if argument is not place)
-            return answer(QUERIES[name](card, *others), place)
+            return own(card, *arguments) if own else query(name, card, arguments)
 
         return call
 
     def advance(self, index):
         """Once a sample. The sampler works in the run's folder, which tells the phase."""
+        if not Path("events.jsonl").exists():
+            return
         events = map(json.loads, Path("events.jsonl").read_text().split("\n")[:-1])
         phase = [event["text"] for event in events if event["kind"] == "phase"][-1]
         card = dict(self.cards[index])
@@ -132,18 +168,29 @@ class Library:
         self.now[index] = card
 
     def nvmlInitWithFlags(self, flags):
+        self.users += 1
+        return 0
+
+    def nvmlShutdown(self):
+        if not self.users:
+            return UNINITIALIZED
+        self.users -= 1
         return 0
 
     def nvmlErrorString(self, code):
         return b"an error"
 
     def nvmlSystemGetDriverVersion(self, text, size):
-        return answer("580.95.05", text)
+        return answer("580.95.05", text) if self.users else UNINITIALIZED
 
     def nvmlDeviceGetCount_v2(self, count):
-        return answer(len(self.cards), count)
+        return answer(len(self.cards), count) if self.users else UNINITIALIZED
 
     def nvmlDeviceGetHandleByIndex_v2(self, index, handle):
+        if not self.users:
+            return UNINITIALIZED
+        if index.value >= len(self.cards):
+            return INVALID
         ctypes.c_size_t.from_buffer(handle._obj).value = index.value + 1
         return 0
 
@@ -154,10 +201,8 @@ class Library:
     @staticmethod
     def GetFieldValues(card, count, fields):
         for field in fields._obj:
-            if field.fieldId == pynvml.NVML_FI_DEV_MEMORY_TEMP:
-                value = card["memory_celsius"]
-            else:
-                value = card.get(COUNTERS[field.fieldId], 0) * 10**6 if card["counters"] else None
-            field.nvmlReturn = NOT_SUPPORTED if value is None else 0
+            value, field.valueType = field_value(card, field.fieldId)
+            absent = NOT_SUPPORTED if 0 < field.fieldId < pynvml.NVML_FI_MAX else INVALID
+            field.nvmlReturn = absent if value is None else 0
             field.value.ullVal = value or 0
         return 0
