@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from provision.agent.kernel_packages import kernels_in, numbers
 from provision.agent.process import StepError, capture, output, run, say
 
-_LOCK_WAIT_SECONDS = 1800
+LOCK_WAIT_SECONDS = 1800
 _INSTALL_SECONDS = 3 * 3600
 _LOCKED = re.compile(r"Could not get lock|Unable to (acquire|lock)|lock was locked by")
 # Outside the login session, which logind may kill when the connection drops.
@@ -40,6 +41,11 @@ class Simulation:
     refusal: str | None
 
     @property
+    def kernel(self) -> str | None:
+        """The release of a kernel that isn't installed yet and would be."""
+        return max(kernels_in(self.installed) - kernels_in(installed()), key=numbers, default=None)
+
+    @property
     def summary(self) -> str:
         if self.refusal:
             return (
@@ -50,12 +56,28 @@ class Simulation:
 
 def installed() -> dict[str, str]:
     """Each fully installed package, with its version."""
-    return {name: version for status, name, version in _packages() if status == "installed"}
+    return {name: version for status, name, version, _ in _packages() if status == "installed"}
+
+
+def present() -> dict[str, str]:
+    """Each package that has files on the node, even if its installation isn't finished."""
+    gone = ("config-files", "not-installed")
+    return {name: version for status, name, version, _ in _packages() if status not in gone}
+
+
+def held() -> list[str]:
+    return [name for _, name, _, wanted in _packages() if wanted == "hold"]
+
+
+def available(name: str) -> list[str]:
+    """The versions of it that apt's sources have."""
+    rows = (line.split("|") for line in output("apt-cache", "madison", "--", name).splitlines())
+    return [row[1].strip() for row in rows if row[0].strip() == name]
 
 
 def unfinished() -> list[str]:
     settled = ("installed", "config-files", "not-installed")
-    names = [name for status, name, _ in _packages() if status not in settled]
+    names = [name for status, name, *_ in _packages() if status not in settled]
     return names or (["an interrupted run"] if any(Path("/var/lib/dpkg/updates").iterdir()) else [])
 
 
@@ -67,7 +89,7 @@ def _packages() -> list[list[str]]:
 
 @functools.lru_cache(maxsize=1)
 def _packages_as_of(stamps: object) -> list[list[str]]:
-    template = "${db:Status-Status}\t${Package}\t${Version}\n"
+    template = "${db:Status-Status}\t${Package}\t${Version}\t${db:Status-Want}\n"
     listing = output("dpkg-query", "--show", f"--showformat={template}")
     return [line.split("\t") for line in listing.splitlines()]
 
@@ -105,8 +127,8 @@ def simulate(names: Sequence[str], *options: str) -> Simulation:
 def updates(names: Sequence[str]) -> dict[str, str]:
     """Those of them that are installed and have another version waiting, with that version."""
     update()
-    present, found = installed(), simulate(names).installed
-    return {name: found[name] for name in names if name in found and name in present}
+    ours, found = installed(), simulate(names).installed
+    return {name: found[name] for name in names if name in found and name in ours}
 
 
 def install(
@@ -126,7 +148,7 @@ def mend() -> None:
     if not unfinished():
         return
     update()
-    torn = [name for status, name, _ in _packages() if status == "half-installed"]
+    torn = [name for status, name, *_ in _packages() if status == "half-installed"]
     try:
         _when_unlocked(*_INSTALL, _KEEPING, "--fix-broken", "--reinstall", "--", *torn)
     except StepError as error:
@@ -138,7 +160,7 @@ def mend() -> None:
 
 def _when_unlocked(*argv: str) -> None:
     """apt's own lock timeout covers neither the package lists nor dpkg."""
-    deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+    deadline = time.monotonic() + LOCK_WAIT_SECONDS
     while True:
         try:
             return run(*_OWN_SCOPE, *argv, timeout=_INSTALL_SECONDS, name=argv[0])

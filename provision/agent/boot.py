@@ -1,13 +1,24 @@
 """What the next boot will be, and ordering it."""
 
+import platform
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
-from provision.agent import disk, grub, trial
+from provision.agent import (
+    boot_modules,
+    boot_packages,
+    default_kernel,
+    disk,
+    grub,
+    reboot_blockers,
+    saved_packages,
+    systemd,
+    trial,
+)
 from provision.agent.framing import Message
-from provision.agent.process import StepError, run
+from provision.agent.process import StepError, output, run
 from provision.agent.resources.kernel_arguments import promoted_arguments, without
-from provision.agent.resources.kernel_module import KernelModule
+
+_UNIT = "provision-reboot.service"
 
 
 def describe() -> Message | None:
@@ -22,22 +33,72 @@ def describe() -> Message | None:
         "theirs": without(entry.arguments, [word for words in ours.values() for word in words]),
         "why_not_once": grub.why_not_once(),
         "trial": trial.state(),
+        "kept_kernel": default_kernel.kept(),
+        "can_keep_kernel": default_kernel.running_entry() is not None,
     }
 
 
-def reboot(trial_arguments: Mapping[str, Sequence[str]], trial_seconds: int) -> None:
-    """Arming and rebooting are one request, so that no trial is left waiting for a later boot."""
-    if Path("/proc/driver/nvidia/version").exists() and not KernelModule("nvidia").probe():
-        raise StepError(
-            f"kernel {grub.next_kernel()} would boot with no NVIDIA module. Add --role nvidia."
-        )
+def reboot(trial_arguments: Mapping[str, Sequence[str]] | None, trial_seconds: int) -> None:
+    """Reboots into the default entry or, given arguments by role (even none), into a trial.
+
+    Arming and rebooting are one request, so that no trial is left waiting for a later boot.
+    """
+    reboot_blockers.wait()
+    is_trial = trial_arguments is not None
+    if is_trial and default_kernel.next_kernel() != platform.release():
+        default_kernel.keep_running()
+    # A kept kernel is the way back from a bad trial, and has booted before.
+    if is_trial or not default_kernel.kept():
+        _require_sound_kernel()
     try:
-        if trial_arguments:
+        if trial_arguments is not None:
             trial.arm(trial_arguments, trial_seconds)
+        systemd.forget_failures(_UNIT)
         # Delayed, so that the answer gets out before sshd goes.
-        timer = ("systemd-run", "--quiet", "--on-active=1", "--timer-property=AccuracySec=100ms")
-        run(*timer, "systemctl", "reboot")
+        timer = ("--on-active=1", "--timer-property=AccuracySec=100ms", f"--unit={_UNIT}")
+        disarm = trial.DISARM if is_trial else "true"
+        script = f"systemctl reboot || {{ {disarm}; exit 1; }}"
+        run("systemd-run", "--quiet", *timer, "sh", "-c", script)
     except (StepError, OSError):
-        if trial_arguments:
+        if is_trial:
             trial.end()
         raise
+
+
+def refusal() -> str | None:
+    """What systemd said, if it has refused the reboot that was ordered."""
+    if systemd.show(_UNIT).get("ActiveState") != "failed":
+        return None
+    said = output("journalctl", "--boot", "--output=cat", "--lines=4", f"_SYSTEMD_UNIT={_UNIT}")
+    return " ".join(said.split()) or "it gave no reason."
+
+
+def accept_kernel() -> None:
+    """Makes the new kernel the default, with consent to go without its trial."""
+    _require_sound_kernel()
+    default_kernel.release()
+
+
+def tidy() -> None:
+    """Called at the end of a run, which has shown that this boot works."""
+    default_kernel.release_if_running()
+    saved_packages.discard_after_reboot()
+
+
+def _require_sound_kernel() -> None:
+    kernel, running = default_kernel.next_kernel(), platform.release()
+    if kernel is None:
+        return
+    if boot_modules.nvidia_is_loaded() and not boot_modules.is_built(kernel, "nvidia"):
+        raise StepError(f"kernel {kernel} would boot with no NVIDIA module. Add --role nvidia.")
+    if kernel != running and (missing := boot_modules.missing_from(kernel)):
+        default_kernel.keep_running()
+        if saved_packages.restore():
+            mending = f"Its install has been undone. {boot_packages.how_to_stay()}"
+        else:
+            mending = "Add that, as Ubuntu's linux-modules-extra may, or remove that kernel."
+        stays = f" {running} stays the default." if default_kernel.kept() else ""
+        raise StepError(
+            f"kernel {kernel} lacks {'; '.join(missing)}, so the node was not rebooted.{stays} "
+            f"{mending}".strip()
+        )

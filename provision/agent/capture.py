@@ -105,6 +105,7 @@ def gather(readings: Mapping[str, list[str]]) -> Message:
         "dkms_key_enrolled": _dkms_key_enrolled(),
         "readings": {name: done["stdout"] for name, done in zip(readings, read, strict=True)},
         "packages": packages.result(),
+        "held_packages": apt.held(),
         "access": access.result(),
         "access_changes": capture_access.changes_in(ledger),
         "gpu_containers": containers.result(),

@@ -83,6 +83,7 @@ def plan(batch: Batch) -> Message:
             change = _compare(step)
             if change and change["action"] == "fix":
                 change["note"] = resource.foresee()
+                change["kernel"] = resource.new_kernel()
         if change:
             changes.append(change)
             if change["action"] != "inapplicable":

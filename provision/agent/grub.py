@@ -2,13 +2,16 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from provision.agent import disk
-from provision.agent.process import output
+from provision.agent.process import output, run
 
 FOLDER = Path("/boot/grub")
+# grub.cfg reads it last, and update-grub leaves it alone.
+CUSTOM = FOLDER / "custom.cfg"
 LINUX = re.compile(r"(?m)^[ \t]*linux(?:efi|16)?[ \t]+(\S+)(.*)$")
 # GRUB can read these but not write them, so it couldn't forget a one-time choice.
 _READ_ONLY = re.compile(r"\b(lvm|raid\d*|crypt|btrfs|zfs)\b")
@@ -32,10 +35,12 @@ class Entry:
 
 
 def default_entry() -> Entry | None:
-    """None on a node that doesn't boot Linux through GRUB."""
-    if not Path("/usr/sbin/update-grub").exists():
-        return None
-    return find_default(disk.read(FOLDER / "grub.cfg") or "", disk.read(FOLDER / "grubenv") or "")
+    """The default of grub.cfg itself. None on a node that doesn't boot Linux through GRUB."""
+    return find_default(read_config(), disk.read(FOLDER / "grubenv") or "")
+
+
+def read_config() -> str:
+    return disk.read(FOLDER / "grub.cfg") or "" if Path("/usr/sbin/update-grub").exists() else ""
 
 
 def find_default(config: str, environment: str) -> Entry | None:
@@ -51,11 +56,43 @@ def find_default(config: str, environment: str) -> Entry | None:
     return entry if entry.kernel else None
 
 
-def next_kernel() -> str | None:
-    if entry := default_entry():
-        return entry.kernel
-    kernels = [path.name.removeprefix("vmlinuz-") for path in Path("/boot").glob("vmlinuz-*")]
-    return max(kernels, key=lambda name: [int(n) for n in re.findall(r"\d+", name)], default=None)
+def entry_path(config: str, kernel: str) -> str | None:
+    """The kernel's own entry, as GRUB's `default` names it. Unlike the first, it never moves on."""
+
+    def paths(menu: Entry) -> Iterator[str]:
+        for entry in menu.children:
+            name = entry.names[-1]
+            if entry.kernel == kernel and name.startswith(f"gnulinux-{kernel}-advanced-"):
+                yield name
+            yield from (f"{name}>{path}" for path in paths(entry))
+
+    return next(paths(_menu(config)), None) if CUSTOM.name in config else None
+
+
+def custom_block(name: str) -> str:
+    """Our part of custom.cfg with that name. Empty if there is none."""
+    found = _block(name).search(disk.read(CUSTOM) or "")
+    return found[1] if found else ""
+
+
+def set_custom_block(name: str, text: str) -> None:
+    """Empty text removes the block. The rest of the file stays as it is."""
+    rest = _block(name).sub("", disk.read(CUSTOM) or "")
+    if rest and not rest.endswith("\n"):
+        rest += "\n"
+    if text:
+        content = f"{rest}# {name} begins\n{text}# {name} ends\n"
+        disk.write(CUSTOM, content, before_replacing=lambda new: run("grub-script-check", str(new)))
+    elif rest:
+        disk.write(CUSTOM, rest)
+    else:
+        CUSTOM.unlink(missing_ok=True)
+    # GRUB doesn't read the file system's journal.
+    run("sync", "--file-system", str(FOLDER))
+
+
+def _block(name: str) -> re.Pattern[str]:
+    return re.compile(rf"(?s)# {name} begins\n(.*?)# {name} ends\n")
 
 
 def why_not_once() -> str | None:
@@ -65,8 +102,8 @@ def why_not_once() -> str | None:
     layers = output("lsblk", "--noheadings", "--inverse", "--output=TYPE", source)
     if unwritable := _READ_ONLY.search(f"{kind} {layers}"):
         return f"GRUB can't write to {FOLDER} on {unwritable[1]}"
-    config = disk.read(FOLDER / "grub.cfg") or ""
-    if "custom.cfg" not in config or "next_entry" not in config:
+    config = read_config()
+    if CUSTOM.name not in config or "next_entry" not in config:
         return "this grub.cfg has no place for a one-time entry"
     return None
 

@@ -13,6 +13,11 @@ _VERSION = re.compile(r"(?:\d+:)?([3-9]\d\d\.\d+(?:\.\d+)?)")
 _LOOSE = re.compile(
     r"nvidia-(settings|firmware-\d.*|modprobe|persistenced|xconfig|detect)|libnvidia-egl.*"
 )
+# What may go along with an old driver, because it can't work without it.
+DEPENDS_ON_DRIVER = re.compile(
+    r"nvidia|^cuda|^lib(nv(?!me|pair)|nccl|accinj|xnvctrl)"
+    r"|^libcu(da|blas|dla|dnn|fft|file|inj|pti|rand|solver|sparse|tensor)"
+)
 
 
 def is_module(name: str) -> bool:

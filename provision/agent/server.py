@@ -16,12 +16,14 @@ from provision.agent import (
     boot,
     capture,
     converge,
+    default_kernel,
     disk,
     framing,
     gpu_containers,
     guard,
     identity,
     process,
+    saved_packages,
     trial,
     workloads,
 )
@@ -122,6 +124,7 @@ class Server:
     def do_unlock(self, request: Message, emit: Emit) -> Message:
         with self._changing:
             Ledger().hand_over(request["claimants"], request["complete_roles"])
+            boot.tidy()
         self._lock.release()
         return {}
 
@@ -152,8 +155,22 @@ class Server:
         with self._changing:
             return {"unconfirmed": trial.end()}
 
+    def do_confirm_kernel(self, request: Message, emit: Emit) -> Message:
+        with self._changing:
+            default_kernel.release_if_running()
+        return {}
+
+    def do_accept_kernel(self, request: Message, emit: Emit) -> Message:
+        with self._changing:
+            boot.accept_kernel()
+        return {}
+
+    def do_restore_packages(self, request: Message, emit: Emit) -> Message:
+        with self._changing:
+            return {"done": saved_packages.restore()}
+
     def do_boot_id(self, request: Message, emit: Emit) -> Message:
-        return {"boot_id": disk.boot_id()}
+        return {"boot_id": disk.boot_id(), "refusal": boot.refusal()}
 
 
 def main(sources: Mapping[str, str]) -> None:

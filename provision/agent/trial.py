@@ -1,4 +1,4 @@
-"""Booting new kernel arguments once, from an entry of their own.
+"""Booting a new kernel or new kernel arguments once, from an entry of their own.
 
 The default entry is untouched, so any reboot ends the trial. A panic reboots by the trial's own
 `panic=`, and a boot that nobody confirms by a timer that only the trial's command line starts.
@@ -13,12 +13,15 @@ from provision.agent.process import StepError, capture, run
 from provision.agent.resources.kernel_arguments import promoted_arguments, without
 
 _NAME = "provision-trial"
-_MARKER = f"systemd.wants={_NAME}.timer"
-_CUSTOM = grub.FOLDER / "custom.cfg"
-_BLOCK = re.compile(rf"(?s)# {_NAME} begins\n.*?# {_NAME} ends\n")
+MARKER = f"systemd.wants={_NAME}.timer"
+# On the command line of a trial that has no new arguments.
+KERNEL_ONLY = "provision.trial=kernel"
+DISARM = "grub-editenv - unset next_entry"
 _TIMER, _SERVICE = (Path(systemd.UNITS, f"{_NAME}.{kind}") for kind in ("timer", "service"))
 # These would outlast the trial: as the default, or as a menu that waits after a panic.
-_LASTING = ("savedefault", "recordfail")
+_LASTING = ("savedefault", "recordfail", "initrdfail")
+# Ubuntu's cloud images boot without an initrd first, and with one after that has failed.
+_WITH_INITRD = re.compile(r'(?ms)^if \[ "\$\{initrdfail\}" = 1 \]; then\n(.*?)\nelse\n.*?^fi$')
 _UNCONFIRMED = disk.STATE / "trial-unconfirmed"
 # With no default dependencies, they also work in emergency mode.
 _UNIT = """\
@@ -40,7 +43,7 @@ def state() -> str | None:
     """ "running" in a trial boot that isn't confirmed yet; "over" if one left its files."""
     if not _TIMER.exists():
         return None
-    return "running" if _MARKER in (disk.read("/proc/cmdline") or "").split() else "over"
+    return "running" if MARKER in (disk.read("/proc/cmdline") or "").split() else "over"
 
 
 def arm(arguments_by_role: Mapping[str, Sequence[str]], seconds: int) -> None:
@@ -51,13 +54,12 @@ def arm(arguments_by_role: Mapping[str, Sequence[str]], seconds: int) -> None:
     new = [word for arguments in arguments_by_role.values() for word in arguments]
     # dracut would wait at a shell where initramfs-tools follows panic=.
     dracut = ["rd.shell=0", "rd.emergency=reboot"] if Path("/usr/bin/dracut").exists() else []
-    block = entry_text(entry, old, [*new, "panic=10", *dracut, _MARKER])
+    block = entry_text(entry, old, [*(new or [KERNEL_ONLY]), "panic=10", *dracut, MARKER])
 
     _UNCONFIRMED.unlink(missing_ok=True)
     disk.write(_TIMER, f"{_UNIT}\n[Timer]\nOnStartupSec={seconds}\nAccuracySec=1\n")
     disk.write(_SERVICE, _SERVICE_TEXT)
-    disk.write(_CUSTOM, f"{_theirs()}{block}")
-    run("grub-script-check", str(_CUSTOM))
+    grub.set_custom_block(_NAME, block)
     run("grub-reboot", _NAME)
     run("sync")
 
@@ -66,9 +68,10 @@ def entry_text(entry: grub.Entry, old: Sequence[str], new: Sequence[str]) -> str
     def with_new_arguments(line: re.Match[str]) -> str:
         return " ".join([line[0].split()[0], line[1], *without(line[2].split(), old), *new])
 
-    body = (grub.LINUX.sub(with_new_arguments, line) for line in entry.body if line not in _LASTING)
-    head = f"menuentry 'New kernel arguments, once' --id {_NAME} {{"
-    return "\n".join([f"# {_NAME} begins", head, *body, "}", f"# {_NAME} ends", ""])
+    body = "\n".join(line for line in entry.body if line not in _LASTING)
+    # A trial has only one attempt.
+    body = grub.LINUX.sub(with_new_arguments, _WITH_INITRD.sub(r"\1", body))
+    return f"menuentry 'A trial boot, once' --id {_NAME} {{\n{body}\n}}\n"
 
 
 def end() -> bool:
@@ -76,16 +79,9 @@ def end() -> bool:
     unconfirmed = _UNCONFIRMED.exists()
     capture(["systemctl", "stop", _TIMER.name])
     if f"next_entry={_NAME}\n" in (disk.read(grub.FOLDER / "grubenv") or ""):
-        run("grub-editenv", "-", "unset", "next_entry")
-    if theirs := _theirs():
-        disk.write(_CUSTOM, theirs)
-    else:
-        _CUSTOM.unlink(missing_ok=True)
+        run(*DISARM.split())
+    if grub.custom_block(_NAME):
+        grub.set_custom_block(_NAME, "")
     for path in (_UNCONFIRMED, _SERVICE, _TIMER):
         path.unlink(missing_ok=True)
     return unconfirmed
-
-
-def _theirs() -> str:
-    text = _BLOCK.sub("", disk.read(_CUSTOM) or "")
-    return text if text.endswith("\n") or not text else f"{text}\n"

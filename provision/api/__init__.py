@@ -16,6 +16,7 @@ from provision.agent.resources.authorized_key import AuthorizedKey, fingerprint
 from provision.agent.resources.command import Command
 from provision.agent.resources.directory import Directory
 from provision.agent.resources.dpkg import PackageDatabase
+from provision.agent.resources.driver_packages import DriverPackages
 from provision.agent.resources.file import File
 from provision.agent.resources.firewall import Firewall
 from provision.agent.resources.first_password import FirstPassword
@@ -39,7 +40,7 @@ from provision.agent.resources.ufw_rule import UfwRule
 from provision.agent.resources.unit import Unit
 from provision.agent.resources.upload import Upload
 from provision.agent.resources.user import User
-from provision.api.boot import NO_GRUB, are_live, kernel_arguments
+from provision.api.boot import NO_GRUB, are_live, arguments_are_from_a_trial, kernel_arguments
 from provision.api.checks import (
     expect,
     expect_service,
@@ -49,6 +50,7 @@ from provision.api.checks import (
     not_proven,
     output,
 )
+from provision.api.extra_modules import RDMA_READINGS, rdma_modules
 from provision.api.firewall import Opening, admit
 from provision.api.items import (
     Consent,
@@ -82,6 +84,7 @@ __all__ = [
     "ENVIRONMENTS",
     "NO_GPU",
     "NO_GRUB",
+    "RDMA_READINGS",
     "SHARED_KERNEL",
     "Absence",
     "AbsentPackages",
@@ -96,6 +99,7 @@ __all__ = [
     "Consent",
     "Deferred",
     "Directory",
+    "DriverPackages",
     "Facts",
     "File",
     "Firewall",
@@ -147,6 +151,7 @@ __all__ = [
     "admit",
     "architecture_of",
     "are_live",
+    "arguments_are_from_a_trial",
     "checked",
     "cpu_list",
     "cpu_plan",
@@ -166,6 +171,7 @@ __all__ = [
     "parse_cards",
     "parse_duration",
     "parse_quiet_hours",
+    "rdma_modules",
     "time_zone",
     "wanted_user",
 ]

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from provision.agent.resources.kernel_arguments import KernelArguments, contains
+from provision.agent.trial import KERNEL_ONLY, MARKER
 from provision.api.items import Consent, Deferred, Harm, Item, NotApplicable, Reboot
 from provision.api.node import SHARED_KERNEL, Node
+from provision.hardware.facts import Facts
 
 NO_GRUB = "this node doesn't boot through GRUB"
 _REASON = "kernel arguments"
@@ -21,7 +23,7 @@ def kernel_arguments(node: Node, role: str, wanted: Sequence[str]) -> Iterator[I
         return
     # Neither today's default nor the provider's own line needs a trial.
     if wanted and tuple(wanted) != promoted:
-        obstacle = boot.why_not_once if node.login else "on localhost no login can confirm one"
+        obstacle = why_no_trial(node)
         if obstacle is None:
             change = f'"{" ".join(wanted)}" in place of "{" ".join(promoted)}"'
             yield Deferred(f"booting by default with {change}", "a trial boot has shown them live")
@@ -31,6 +33,17 @@ def kernel_arguments(node: Node, role: str, wanted: Sequence[str]) -> Iterator[I
         yield Consent(Harm.UNTRIED_BOOT, f"{what}; have a console at hand")
     yield resource
     yield Reboot(_REASON, after=[resource], due=True)
+
+
+def why_no_trial(node: Node) -> str | None:
+    if node.facts.boot is None:
+        return NO_GRUB
+    return node.facts.boot.why_not_once if node.login else "on localhost no login can confirm one"
+
+
+def arguments_are_from_a_trial(facts: Facts) -> bool:
+    """Whether this boot has tried new arguments, which may not be the default's yet."""
+    return MARKER in facts.kernel_arguments and KERNEL_ONLY not in facts.kernel_arguments
 
 
 def are_live(node: Node, role: str, wanted: Sequence[str]) -> bool:

@@ -25,6 +25,7 @@ from provision.hardware.cards import parse_cards
 from provision.hardware.facts import Facts, Library
 from provision.sizing.driver import DriverPlan, plan_driver
 from provision.sizing.installed import rig_of
+from provision.sizing.kernel_series import KernelSeries, series_of
 from provision.sizing.rig import Rig, pins_of
 from provision.sizing.stack import Stack, resolve_stack
 from provision.sizing.table import table
@@ -102,7 +103,12 @@ class Node:
     @functools.cached_property
     def driver_plan(self) -> DriverPlan:
         assert self.stack is not None
-        return plan_driver(self.facts, self.rig, self.stack.driver, upgrade=self.upgrade)
+        driver, series = self.stack.driver, self.kernel_series
+        return plan_driver(self.facts, self.rig, driver, series, upgrade=self.upgrade)
+
+    @functools.cached_property
+    def kernel_series(self) -> KernelSeries:
+        return series_of(self.facts, self.settings["base"].packages)
 
     @property
     def has_driver(self) -> bool:

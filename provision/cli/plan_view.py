@@ -15,6 +15,7 @@ _LINES_OF_A_DIFF = 40
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 # Our own programs: their source is no news to anybody.
 _PAYLOADS = ("file:/opt/provision/", "program:")
+_PACKAGE_LISTS = ("packages", "driver-packages")
 
 
 def printable(text: str, style: str = "") -> Text:
@@ -60,7 +61,7 @@ def headline(change: Change) -> str:
         return f"withdraw {change.subject}, restoring what was there before"
     if change.action == "unknown":
         return f"{change.subject}: can't be known yet: {change.note}"
-    if kind == "packages":
+    if kind in _PACKAGE_LISTS:
         return f"install {' '.join(change.differences)}"
     return f"{'add' if change.is_new else 'change'} {change.subject}"
 
@@ -70,7 +71,9 @@ def details(change: Change, *, whole: bool) -> Iterator[str]:
         return
     if change.note:
         yield change.note
-    if change.key.startswith("packages:") or (change.key.startswith(_PAYLOADS) and change.is_new):
+    if change.key.partition(":")[0] in _PACKAGE_LISTS or (
+        change.key.startswith(_PAYLOADS) and change.is_new
+    ):
         return
     values = []
     for name, (actual, expected) in change.differences.items():

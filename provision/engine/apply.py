@@ -4,14 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from provision.api import Harm, Packages, Stage
-from provision.engine import access, burn_in, gpu_containers, identity, quiet, reboot, uploads
+from provision.engine import (
+    access,
+    burn_in,
+    gpu_containers,
+    identity,
+    new_kernel,
+    quiet,
+    reboot,
+    uploads,
+)
 from provision.engine.blueprint import Blueprint, Step
 from provision.engine.consent import Consents
 from provision.engine.plan import make_plan
 from provision.engine.reports import Plan
 from provision.engine.session import Session
 from provision.engine.verify import run_checks
-from provision.errors import Outcome, ProvisionError
+from provision.errors import Outcome
 from provision.ssh.doors import Door
 
 
@@ -56,6 +65,9 @@ class Application:
         owed = self._reboot()
         for stage in (Stage.CARDS, Stage.SERVICES):
             self._stage(stage)
+        # A site's role may have brought one after the run's reboot.
+        if new_kernel.awaiting_trial(session.node.facts) and not owed:
+            owed = self._leave_owed()
         run_checks(session, deep=False, reboot_owed=owed)
         claimants = {key: step.role for key, step in session.blueprint.claims.items()}
         session.call(
@@ -109,24 +121,28 @@ class Application:
     def _reboot(self) -> bool:
         """Returns whether a reboot is still owed."""
         session = self._session
-        reasons = ", ".join(
-            sorted({*session.node.facts.reboots_owed, *session.blueprint.reboots_due})
-        )
+        reasons = ", ".join(reboot.reasons(session))
         if not reasons:
             return False
         if not (self._choices.reboot and self.plan.reboots) or session.job.target.local:
-            session.report.reboot = f"owed: {reasons}"
-            session.conclude(Outcome.NOT_PROVEN)
-            return True
+            return self._leave_owed()
         session.read_facts()
-        self._consents.obtain([*reboot.harms(session.node.facts), *quiet.for_reboot(session)])
-        reboot.reboot(session, session.blueprint.trial)
+        untried = new_kernel.consents(session.node, [], rebooting=True)
+        self._consents.obtain(
+            [*reboot.harms(session.node.facts), *untried, *quiet.for_reboot(session)]
+        )
+        reboot.reboot(session)
         session.report.reboot = f"done: {reasons}"
-        if unmet := session.blueprint.reboots_due:
-            raise ProvisionError(
-                f"reboot: the node is back, but this didn't take effect: {', '.join(unmet)}. "
-                f'{session.node.facts.driver.error or ""} "journalctl -k" on the node has more.'
-            )
         # For what was waiting on it, such as making the tried arguments the default.
         self._stage(Stage.SYSTEM)
         return False
+
+    def _leave_owed(self) -> bool:
+        session = self._session
+        session.report.reboot = f"owed: {', '.join(reboot.reasons(session))}"
+        session.conclude(Outcome.NOT_PROVEN)
+        if session.job.target.local and new_kernel.awaiting_trial(session.node.facts):
+            # The user reboots it, so no trial will ever make that kernel the default.
+            self._consents.obtain(new_kernel.consents(session.node, [], rebooting=True))
+            session.call("accept_kernel")
+        return True

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from provision.api import Consent, Deferred, Harm, NotApplicable, Note, Stage
-from provision.engine import burn_in, gpu_containers, identity, quiet, reboot
+from provision.engine import burn_in, gpu_containers, identity, new_kernel, quiet, reboot
 from provision.engine.blueprint import Blueprint
 from provision.engine.reports import Change, Plan, Remark
 from provision.engine.session import Session
@@ -23,7 +23,7 @@ def make_plan(session: Session, *, may_reboot: bool) -> Plan:
     node = session.node
     blueprint = session.blueprint
     found, owed = session.compare(blueprint.batch(blueprint.steps, list(Stage)))
-    reboots = sorted({*owed, *blueprint.reboots_due})
+    reboots = sorted({*owed, *blueprint.reboots_due, *new_kernel.reboots(node.facts, found)})
     consents = identity.consents(session, node.facts.identity)
     consents += [*blueprint.consents, *quiet.for_changes(session, found)]
     changes = [change for change in found if change.action != "inapplicable"]
@@ -31,6 +31,9 @@ def make_plan(session: Session, *, may_reboot: bool) -> Plan:
     if changes:
         consents += gpu_containers.consents(node.facts)
         remarks += gpu_containers.remarks(node.facts)
+    remarks += new_kernel.remarks(node, changes, rebooting=bool(reboots))
+    if may_reboot:
+        consents += new_kernel.consents(node, changes, rebooting=bool(reboots))
     if reboots and may_reboot:
         consents += [*reboot.harms(node.facts), *quiet.for_reboot(session)]
     if node.facts.has_inventory and not session.job.in_inventory:

@@ -1,4 +1,4 @@
-"""The one reboot of a run, which may be a trial of new kernel arguments."""
+"""The one reboot of a run, which may be a trial of a new kernel or new arguments."""
 
 import contextlib
 import time
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from provision.agent.resources.kernel_arguments import contains
 from provision.api import Consent, Facts, Harm, parse_duration
+from provision.engine import new_kernel
 from provision.engine.session import Session
 from provision.errors import ProvisionError
 from provision.ssh.host_keys import WrongHostKey
@@ -13,7 +14,10 @@ from provision.ssh.host_keys import WrongHostKey
 Trial = Mapping[str, Sequence[str]]
 # Gentle: sshd penalises a client that keeps failing to finish a login.
 _POLL_SECONDS = 3
-_BACK = "The node is back on its old arguments."
+
+
+class _BadBoot(ProvisionError):
+    """The node is up again, but not as it was meant to be."""
 
 
 def harms(facts: Facts) -> list[Consent]:
@@ -27,20 +31,50 @@ def harms(facts: Facts) -> list[Consent]:
     return found
 
 
-def reboot(session: Session, trial: Trial) -> None:
+def reasons(session: Session) -> list[str]:
+    facts = session.node.facts
+    due = (*facts.reboots_owed, *session.blueprint.reboots_due, *new_kernel.awaiting_trial(facts))
+    return sorted(set(due))
+
+
+def reboot(session: Session) -> None:
+    try:
+        _reboot(session)
+    except _BadBoot as failure:
+        raise ProvisionError(f"reboot: {failure}{_restore_driver(session)}") from None
+
+
+def _reboot(session: Session) -> None:
+    before, arguments = session.node.facts, session.blueprint.trial
+    kernel = new_kernel.next_kernel(before)
+    if kernel and new_kernel.obstacle(session.node):
+        _order(session, "accept_kernel")
+        kernel = None
+    if kernel or arguments:
+        _trial(session, kernel, arguments)
+    else:
+        _cycle(session, None, "rebooting")
+    if unmet := session.blueprint.reboots_due:
+        raise _BadBoot(
+            f"the node is back, but this didn't take effect: {', '.join(unmet)}. "
+            f'{session.node.facts.driver.error or ""} "journalctl -k" on the node has more.'
+        )
+
+
+def _trial(session: Session, kernel: str | None, arguments: Trial) -> None:
     before = session.node.facts
-    _cycle(session, trial)
-    if not trial:
-        return
+    tried = [
+        *([f"kernel {kernel}"] if kernel else []),
+        *(["the new arguments"] if arguments else []),
+    ]
+    _cycle(session, arguments, f"rebooting into a trial of {' and '.join(tried)}")
     facts = session.node.facts
     if not (facts.boot and facts.boot.trial == "running"):
         if session.call("end_trial")["unconfirmed"]:
             timeout = session.job.settings["provision"].trial_timeout
-            cause = f"came up, but no login reached it within {timeout}"
-        else:
-            cause = "panicked, or GRUB didn't start it"
-        raise ProvisionError(f"reboot: the trial boot {cause}. {_BACK}")
-    missing = [words for words in trial.values() if not contains(facts.kernel_arguments, words)]
+            raise _failed_trial(session, f"came up, but no login reached it within {timeout}")
+        raise _failed_trial(session, "panicked, or GRUB didn't start it")
+    missing = [words for words in arguments.values() if not contains(facts.kernel_arguments, words)]
     problem = f"lacked {' '.join(missing[0])}" if missing else _lost_gpus(session, before)
     _confirm_or_leave(session, problem)
 
@@ -49,7 +83,10 @@ def finish_earlier_trial(session: Session) -> None:
     """One whose controller died. Left alone, its timer would reboot the node under us."""
     facts = session.node.facts
     if facts.boot and facts.boot.trial == "running":
-        _confirm_or_leave(session, _lost_gpus(session, facts))
+        try:
+            _confirm_or_leave(session, _lost_gpus(session, facts))
+        except _BadBoot as failure:
+            raise ProvisionError(f"reboot: {failure}{_restore_driver(session)}") from None
     elif facts.boot and facts.boot.trial:
         session.call("end_trial")
 
@@ -57,8 +94,29 @@ def finish_earlier_trial(session: Session) -> None:
 def _confirm_or_leave(session: Session, problem: str | None) -> None:
     session.call("end_trial")
     if problem:
-        _cycle(session, {})
-        raise ProvisionError(f"reboot: the trial boot {problem}. {_BACK}")
+        _cycle(session, None, "rebooting to leave the trial")
+        raise _failed_trial(session, problem)
+    session.call("confirm_kernel")
+
+
+def _failed_trial(session: Session, what_it_did: str) -> _BadBoot:
+    facts = session.node.facts
+    if kernel := new_kernel.next_kernel(facts):
+        return _BadBoot(
+            f"the trial boot of kernel {kernel} {what_it_did}. The node is back on {facts.kernel}, "
+            'which stays the default. "journalctl -k -b -1" there may show why. Each apply tries '
+            f"{kernel} again for as long as it is installed."
+        )
+    return _BadBoot(f"the trial boot {what_it_did}. The node is back on its old arguments.")
+
+
+def _restore_driver(session: Session) -> str:
+    """Puts back the driver that worked before this reboot, if the cards now have none."""
+    facts = session.node.facts
+    if len(facts.driver.gpus) >= len(facts.cards) or not session.call("restore_packages")["done"]:
+        return ""
+    _cycle(session, None, "rebooting with the earlier driver")
+    return " The earlier kernel and driver packages have been put back."
 
 
 def _lost_gpus(session: Session, before: Facts) -> str | None:
@@ -76,19 +134,24 @@ def _lost_gpus(session: Session, before: Facts) -> str | None:
     return None
 
 
-def _cycle(session: Session, trial: Trial) -> None:
+def _order(session: Session, op: str, **arguments: object) -> None:
+    try:
+        session.call(op, **arguments)
+    except ProvisionError as error:
+        raise ProvisionError(f"reboot: {error}") from None
+
+
+def _cycle(session: Session, trial: Trial | None, step: str) -> None:
+    """Reboots into the default entry, or into a trial with these arguments, and logs in again."""
     settings, old_boot = session.job.settings["provision"], session.node.facts.boot_id
     boot_seconds, trial_seconds = map(
         parse_duration, (settings.reboot_timeout, settings.trial_timeout)
     )
-    session.step("rebooting into a trial of the new arguments" if trial else "rebooting")
-    try:
-        session.call("reboot", trial=trial, trial_seconds=trial_seconds)
-    except ProvisionError as error:
-        raise ProvisionError(f"reboot: {error}") from None
+    session.step(step)
+    _order(session, "reboot", trial=trial, trial_seconds=trial_seconds)
     # A failed trial takes the firmware's time twice.
     _wait_for_new_boot(
-        session, old_boot, 2 * boot_seconds + trial_seconds if trial else boot_seconds
+        session, old_boot, boot_seconds if trial is None else 2 * boot_seconds + trial_seconds
     )
     # sshd is up before the driver and our units are. Somebody else's stuck unit is no error.
     with contextlib.suppress(ProvisionError):
@@ -104,12 +167,17 @@ def _wait_for_new_boot(session: Session, old_boot: str, seconds: int) -> None:
     while time.monotonic() < deadline and not session.interrupted.wait(_POLL_SECONDS):
         try:
             session.redial()
-            if session.call("boot_id")["boot_id"] != old_boot:
-                return
+            answer = session.call("boot_id")
         except WrongHostKey:
             raise
         except ProvisionError as error:
             last_seen = str(error)
+            continue
+        if answer["boot_id"] != old_boot:
+            return
+        if answer["refusal"]:
+            session.call("end_trial")
+            raise ProvisionError(f"reboot: systemd refused it: {answer['refusal']}")
     raise ProvisionError(
         f"reboot: the node isn't back after {seconds // 60} minutes: {last_seen} Turning it off "
         "and on ends a trial boot. For slow firmware, raise provision_reboot_timeout."

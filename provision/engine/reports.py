@@ -22,6 +22,8 @@ class Change(Struct, frozen=True):
     # Each differing property, as it is and as it will be.
     differences: dict[str, tuple[str | None, str | None]] = {}
     note: str = ""
+    # The release of a kernel that it installs.
+    kernel: str | None = None
 
     @property
     def subject(self) -> str:

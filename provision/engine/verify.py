@@ -10,13 +10,13 @@ from multiprocessing.connection import Connection
 
 import msgspec
 
-from provision.engine import burn_in_verdicts, gpu_containers, identity
+from provision.engine import burn_in_verdicts, gpu_containers, identity, new_kernel
 from provision.engine.blueprint import check_system
 from provision.engine.check_protocol import Assignment, RunCommand
 from provision.engine.drift import drift_checks
 from provision.engine.reports import Check
 from provision.engine.session import Session
-from provision.errors import ProvisionError, worst
+from provision.errors import Outcome, ProvisionError, worst
 from provision.inventory.secrets import conceal
 from provision.ssh.agent_link import LinkLost
 from provision.ssh.shell import CommandResult
@@ -31,13 +31,14 @@ def verify_host(session: Session, *, deep: bool) -> None:
     session.connect()
     session.read_facts()
     check_system(session.node)
-    owed = session.node.facts.reboots_owed
+    owed = [*session.node.facts.reboots_owed, *new_kernel.awaiting_trial(session.node.facts)]
     run_checks(session, deep=deep, reboot_owed=bool(owed))
     identity.check(session, session.node.facts.identity)
     if session.job.has_role("burnin"):
         burn_in_verdicts.check_cards(session)
     if owed:
         session.report.reboot = f"owed: {', '.join(owed)}"
+        session.conclude(Outcome.NOT_PROVEN)
 
 
 def run_checks(session: Session, *, deep: bool, reboot_owed: bool) -> None:

@@ -150,6 +150,10 @@ class Boot(Struct, frozen=True):
     why_not_once: str | None = None
     # "running" in a trial boot that isn't confirmed yet; "over" if one left its files.
     trial: str | None = None
+    # The kernel that boots in its place, until a trial has confirmed this one.
+    kept_kernel: str | None = None
+    # Whether the running kernel has an entry by which it could be kept.
+    can_keep_kernel: bool = True
 
 
 class Identity(Struct, frozen=True):
@@ -194,6 +198,7 @@ class Facts(Struct, frozen=True, kw_only=True):
     gpu_containers: tuple[GpuContainer, ...] = ()
     desktop: Desktop | None = None
     packages: dict[str, str]
+    held_packages: frozenset[str] = frozenset()
     environments: frozenset[str] = frozenset()
     # By the environment's name.
     libraries: dict[str, Library] = {}

@@ -51,6 +51,7 @@ def parse_facts(capture: Mapping[str, Any]) -> Facts:
         gpu_containers=msgspec.convert(capture["gpu_containers"], tuple[GpuContainer, ...]),
         desktop=msgspec.convert(capture["desktop"], Desktop | None),
         packages=capture["packages"],
+        held_packages=frozenset(capture["held_packages"]),
         environments=frozenset(p.split("/")[-2] for p in files if p.endswith("/pyvenv.cfg")),
         libraries=_libraries(files),
         accounts=tuple(map(access.account, capture["access"]["accounts"])),

@@ -4,9 +4,14 @@ import re
 from dataclasses import dataclass
 
 from provision.agent import nvidia_packages
+from provision.agent.kernel_packages import EXTRA
 from provision.hardware.facts import Facts
+from provision.sizing.kernel_series import KernelSeries
 from provision.sizing.rig import DriverChoice, Rig
 from provision.sizing.table import numbers, table, within
+
+# From this branch on, the names in NVIDIA's repository don't say which they are.
+_UNNUMBERED_FROM = 590
 
 
 @dataclass(frozen=True)
@@ -18,12 +23,16 @@ class DriverPlan:
     optional: tuple[str, ...] = ()
     # What is installed of another driver, in words.
     in_the_way: tuple[str, ...] = ()
+    # The publisher's package of the whole driver, for where the others have no nvidia-smi.
+    whole: str | None = None
 
 
-def plan_driver(facts: Facts, rig: Rig, driver: DriverChoice, *, upgrade: bool) -> DriverPlan:
+def plan_driver(
+    facts: Facts, rig: Rig, driver: DriverChoice, series: KernelSeries, *, upgrade: bool
+) -> DriverPlan:
     present = nvidia_packages.of_driver(facts.packages)
     if driver.source is None:
-        return _for_kept(facts, present, driver.branch, upgrade)
+        return _for_kept(facts, present, driver.branch, series, upgrade)
     route = next(
         route
         for route in table().packages
@@ -35,20 +44,30 @@ def plan_driver(facts: Facts, rig: Rig, driver: DriverChoice, *, upgrade: bool) 
     blanks = {
         "B": driver.branch,
         "open": "-open" if driver.module == "open" else "",
-        "kernel": _flavour(facts).replace("virtual", "generic"),
+        "kernel": series.module_suffix,
         "running": facts.kernel,
     }
     built_here = "dkms" in route.module
-    packages = (*(name.format(**blanks) for name in names), *_kernel(facts, headers=built_here))
+    packages = (*(name.format(**blanks) for name in names), *_kernel(facts, series, built_here))
     optional = [name.format(**blanks) for name in route.optional]
     if built_here:
-        optional.append(f"linux-headers-{facts.kernel}")
+        kernels = dict.fromkeys([facts.kernel, series.next_kernel])
+        optional += [f"linux-headers-{kernel}" for kernel in kernels]
     in_the_way = [] if driver is rig.driver or _harmless(facts, present, driver) else present
     # Ubuntu's packages would run its uninstaller unasked.
     changes = upgrade or driver is not rig.driver or not facts.packages.keys() >= set(packages)
     if facts.driver.runfile and (changes or not facts.driver.gpus):
         in_the_way = ["the .run installation", *in_the_way]
-    return DriverPlan(False, packages, tuple(optional), tuple(in_the_way))
+    if series.flavour and EXTRA + series.next_kernel in facts.packages:
+        # A cloud's own kernels get their extra modules by a metapackage of that name.
+        optional.append(EXTRA + series.flavour)
+    whole = _whole(driver) if driver.source == "nvidia" and facts.ubuntu else None
+    return DriverPlan(False, packages, tuple(optional), tuple(in_the_way), whole)
+
+
+def _whole(driver: DriverChoice) -> str:
+    name = "nvidia-open" if driver.module == "open" else "cuda-drivers"
+    return f"{name}-{driver.branch}" if driver.branch < _UNNUMBERED_FROM else name
 
 
 def _harmless(facts: Facts, present: list[str], driver: DriverChoice) -> bool:
@@ -60,7 +79,9 @@ def _harmless(facts: Facts, present: list[str], driver: DriverChoice) -> bool:
     return no_module and branches <= {driver.branch} and suffixes <= {ours}
 
 
-def _for_kept(facts: Facts, present: list[str], branch: int, upgrade: bool) -> DriverPlan:
+def _for_kept(
+    facts: Facts, present: list[str], branch: int, series: KernelSeries, upgrade: bool
+) -> DriverPlan:
     modules = nvidia_packages.loadable(facts.packages)
     built_here = any("dkms" in name for name in modules)
     packages: list[str] = []
@@ -73,14 +94,23 @@ def _for_kept(facts: Facts, present: list[str], branch: int, upgrade: bool) -> D
             for name in (*modules, *present)
             if not (name in leftovers or nvidia_packages.OF_ONE_KERNEL.match(name))
         ]
-        packages += [*dict.fromkeys(moving), *_kernel(facts, headers=built_here)]
+        packages += [*dict.fromkeys(moving), *_kernel(facts, series, built_here)]
     elif built_here:
-        packages += _kernel(facts, headers=True)[1:]
+        packages += _build_tools(facts, series)
     if not (facts.driver.gpus or facts.driver.error):
         # Ubuntu's headless packages leave nvidia-smi out.
-        series = (re.fullmatch(r"libnvidia-compute-(\d+(-server)?)", name) for name in present)
-        packages += [f"nvidia-utils-{found[1]}" for found in series if found]
+        branches = (re.fullmatch(r"libnvidia-compute-(\d+(-server)?)", name) for name in present)
+        packages += [f"nvidia-utils-{found[1]}" for found in branches if found]
     return DriverPlan(True, tuple(dict.fromkeys(packages)))
+
+
+def fabric_for_kept(rig: Rig, driver: DriverChoice) -> list[str]:
+    """The fabric manager under either publisher's name, as "a|b", and what else it needs."""
+    manager, *rest = _fabric(rig, driver, [])
+    names = dict.fromkeys([manager, "nvidia-fabricmanager-{B}"])
+    # Only DCGM needs the query library.
+    needed = ["|".join(names), *(name for name in rest if "nscq" not in name)]
+    return [name.format(B=driver.branch) for name in needed]
 
 
 def _fabric(rig: Rig, driver: DriverChoice, own: list[str]) -> list[str]:
@@ -91,19 +121,12 @@ def _fabric(rig: Rig, driver: DriverChoice, own: list[str]) -> list[str]:
     return [*names, "nvlsm", "infiniband-diags"] if rig.subnet_managed else names
 
 
-def _kernel(facts: Facts, *, headers: bool) -> list[str]:
-    """A signed module brings the newest kernel, which alone could lack its network drivers."""
-    flavour, compiler = _flavour(facts), table().systems[facts.os].compiler
-    tools = [f"linux-headers-{flavour}", *filter(None, [compiler])] if headers else []
-    return [f"linux-image-{flavour}", *tools]
+def _kernel(facts: Facts, series: KernelSeries, built_here: bool) -> list[str]:
+    """A signed module brings the newest kernel, and the series' metapackage must move with it."""
+    image = [f"linux-image-{series.flavour}"] if series.flavour else []
+    return [*image, *(_build_tools(facts, series) if built_here else [])]
 
 
-def _flavour(facts: Facts) -> str:
-    """Of the installed kernel metapackages, the one with the newest kernel."""
-    pattern = r"[a-z][\w.-]*" if facts.ubuntu else r"(?:cloud-|rt-)?amd64"
-    versions = {
-        found[1]: numbers(version)
-        for name, version in facts.packages.items()
-        if (found := re.fullmatch(f"linux-image-(?!unsigned|extra)({pattern})", name))
-    }
-    return max(versions, key=versions.__getitem__, default="generic" if facts.ubuntu else "amd64")
+def _build_tools(facts: Facts, series: KernelSeries) -> list[str]:
+    headers = series.flavour and f"linux-headers-{series.flavour}"
+    return [name for name in (headers, table().systems[facts.os].compiler) if name]

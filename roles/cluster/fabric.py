@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 
 from provision.agent.resources.fabric_link import FabricLink
-from provision.api import Item, Node, Packages, ProvisionError, Stage, did_you_mean
+from provision.api import Item, Node, Packages, ProvisionError, Stage, did_you_mean, rdma_modules
 from provision.api.cluster import Cluster
 
 from .settings import Settings
@@ -17,8 +17,8 @@ Address = ipaddress.IPv4Interface | ipaddress.IPv6Interface
 def resources(node: Node, settings: Settings, cluster: Cluster) -> Iterator[Item]:
     name, interfaces = cluster.own.interface, addresses_by_interface(node)
     module = "ib_ipoib" if settings.fabric == "infiniband" else None
-    # rdma-core brings an InfiniBand card's interfaces.
-    awaited = module and "rdma-core" not in node.facts.packages
+    # An InfiniBand card's interfaces come with rdma-core and the kernel's modules.
+    awaited = module and not ("rdma-core" in node.facts.packages and node.reading("rdma_modules"))
     if name not in interfaces and not awaited:
         raise ProvisionError(
             f"cluster_interface is {name}, but the node has only {', '.join(interfaces)}."
@@ -30,6 +30,7 @@ def resources(node: Node, settings: Settings, cluster: Cluster) -> Iterator[Item
         _require_address(cluster, interfaces[name])
     if settings.fabric != "ethernet":
         yield Stage.ACCESS if node.login else Stage.SYSTEM
+        yield from rdma_modules(node, "the cluster")
         yield Packages("RDMA", ["rdma-core", "ibverbs-providers", "ibverbs-utils"])
     if settings.address_to_set or settings.mtu:
         yield Stage.ACCESS

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from provision.agent.resources.text_block import TextBlock
 from provision.api import (
+    RDMA_READINGS,
     File,
     Item,
     Node,
@@ -36,6 +37,7 @@ def readings(settings: Settings) -> dict[str, Sequence[str]]:
     if settings.group is None:
         return {}
     return {
+        **({} if settings.fabric == "ethernet" else RDMA_READINGS),
         fabric.INTERFACES: ["ip", "-json", "address"],
         _CLOUD_HOSTS: ["grep", "-om1", r"/etc/cloud/templates/hosts\.\w*\.tmpl", "/etc/hosts"],
     }

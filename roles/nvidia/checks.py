@@ -14,9 +14,10 @@ from provision.api import (
     parse_cards,
 )
 
+from . import fabric
 from .diagnosis import unseen_cards
 from .power_checks import *  # noqa: F403
-from .role import PROBE, has_fabric
+from .role import PROBE
 from .settings import Settings
 
 
@@ -72,9 +73,9 @@ def test_driver_stays_loaded(host: Host, node: Node, stack: Stack, fitted: None)
 
 
 def test_fabric_is_trained(host: Host, node: Node, fitted: None) -> None:
-    if not has_fabric(node) or node.rig.hosts_driver:
+    if not fabric.is_needed(node):
         not_applicable("this node runs no NVSwitch")
-    expect_service(host, "nvidia-fabricmanager")
+    expect_service(host, fabric.UNIT)
     report = output(host, "nvidia-smi -q")
     # Boards before Hopper report N/A.
     for state in re.findall(

@@ -31,7 +31,8 @@ def hardware_fault(node: Node) -> str | None:
 def nouveau_loaded(node: Node) -> bool:
     """Also if it has been unloaded since this boot, as it would be back at the next."""
     events = parse_kernel_log(node.reading("nvidia_log"))
-    return "nouveau" in node.facts.modules or any(event.kind is Kind.NOUVEAU for event in events)
+    is_loaded = not node.facts.modules.isdisjoint({"nouveau", "nova_core"})
+    return is_loaded or any(event.kind is Kind.NOUVEAU for event in events)
 
 
 def unseen_cards(node: Node) -> str | None:

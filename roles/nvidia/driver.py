@@ -7,13 +7,13 @@ from provision.api import (
     DEBIAN_NON_FREE,
     Command,
     Consent,
+    DriverPackages,
     File,
     Harm,
     Item,
     Node,
     Note,
     NvidiaDriver,
-    Packages,
     Resource,
     Space,
     Stack,
@@ -22,16 +22,17 @@ from provision.api import (
 from .settings import Settings
 
 FALLBACK = "/opt/provision/fallback-kernel"
+READINGS = {"nvidia_fallback_kernel": ["cat", "/var/lib/provision/fallback-kernel"]}
 
 
 def packages(node: Node, stack: Stack, settings: Settings) -> Resource:
     plan, driver = node.driver_plan, stack.driver
     if plan.kept and not (node.upgrade and plan.packages):
-        return Packages("the NVIDIA driver", plan.packages)
+        return DriverPackages("the NVIDIA driver", plan.packages, driver.version or "")
     version = settings.driver or str(driver.branch)
     replaces = bool(plan.in_the_way)
     return NvidiaDriver(
-        "nvidia driver", version, plan.packages, plan.optional, replaces, node.upgrade
+        "nvidia driver", version, plan.packages, plan.optional, replaces, node.upgrade, plan.whole
     )
 
 
@@ -89,5 +90,10 @@ def _guarded_kernels(node: Node) -> Iterator[Item]:
             node.template("nvidia/fallback-kernel.sh.j2", FALLBACK, mode=0o755),
             node.template("nvidia/grub.cfg.j2", drop_in, fallback=FALLBACK),
         ]
+        if node.reading("nvidia_fallback_kernel").strip() and not node.upgrade:
+            yield Note(
+                f"the newest kernel has no module for this driver, so {facts.boot.kernel} stays "
+                'the default. "provision apply --upgrade" moves the driver and the kernel together.'
+            )
         yield from files
         yield Command("a choice of the default kernel", [FALLBACK, "refresh"], files, timeout=900)

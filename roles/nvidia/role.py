@@ -10,6 +10,7 @@ from provision.api import (
     Node,
     NotApplicable,
     Note,
+    NvidiaDriver,
     Packages,
     PersistenceMode,
     ProvisionError,
@@ -19,7 +20,7 @@ from provision.api import (
     Stage,
 )
 
-from . import diagnosis, driver, power
+from . import diagnosis, driver, fabric, power
 from .settings import Settings
 
 __all__ = ["Settings", "readings", "resources"]
@@ -28,7 +29,9 @@ PROBE = ("python3", "/opt/provision/cuda_probe.py")
 
 
 def readings(settings: Settings) -> dict[str, list[str]]:
-    return {} if settings.expected_gpus == 0 else diagnosis.READINGS | power.readings(settings)
+    if settings.expected_gpus == 0:
+        return {}
+    return diagnosis.READINGS | driver.READINGS | fabric.READINGS | power.readings(settings)
 
 
 def resources(node: Node, settings: Settings) -> Iterator[Item]:
@@ -54,18 +57,16 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
         yield KernelModule("nvidia")
     if facts.cards and not facts.container:
         broken = facts.driver.version is None or facts.driver.error is not None
-        after = [] if isinstance(packages, Packages) else [packages]
+        after = [packages] if isinstance(packages, NvidiaDriver) else []
         yield Reboot("the NVIDIA driver", after, due=broken and not facts.driver.gpus)
     if settings.container_toolkit:
         yield Packages("the container toolkit", ["nvidia-container-toolkit"], node.upgrade)
     if not kept:
         yield from _services(node)
+    if fabric.is_needed(node):
+        yield from fabric.resources(node, stack)
     yield from power.resources(node, settings)
     yield from node.gpu_proof("a CUDA kernel on each card", PROBE, [probe, packages])
-
-
-def has_fabric(node: Node) -> bool:
-    return node.rig.nvswitch or node.rig.subnet_managed
 
 
 def _without_nouveau(node: Node, packages: Resource) -> Iterator[Item]:
@@ -83,6 +84,4 @@ def _services(node: Node) -> Iterator[Item]:
     if node.facts.driver.gpus:
         yield Stage.CARDS
         yield Service("nvidia-persistenced", restart_on=drop_ins)
-        yield PersistenceMode()
-        if has_fabric(node):
-            yield Service("nvidia-fabricmanager")
+        yield from (PersistenceMode(), Stage.SYSTEM)

@@ -6,6 +6,7 @@ from provision.api import (
     SHARED_KERNEL,
     Item,
     KernelValue,
+    Needs,
     Node,
     NotApplicable,
     Note,
@@ -17,7 +18,7 @@ from provision.api import (
 )
 
 from .settings import Settings
-from .wanted import Wanted, why_none_by_default, why_not_tickless, work_out
+from .wanted import Wanted, has_tickless_kernel, why_none_by_default, why_not_tickless, work_out
 
 __all__ = ["Settings", "resources"]
 
@@ -40,6 +41,8 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
         yield NotApplicable("kernel arguments, hugepages and the governor", SHARED_KERNEL)
         return
 
+    if arriving := node.kernel_series.arriving:
+        yield Needs(f"the kernel of {arriving}", "base", present=False)
     yield Packages("latency tools", ["rt-tests"])
     yield node.template("tuning/values.conf.j2", _VALUES, values=wanted.live_values)
     yield node.template(
@@ -69,7 +72,7 @@ def _remarks(node: Node, settings: Settings, wanted: Wanted) -> Iterator[Item]:
         yield NotApplicable(
             "the governor", "this machine doesn't let Linux set the CPU's frequency"
         )
-    if wanted.cpus.isolated and facts.boot and not facts.boot.tickless:
+    if wanted.cpus.isolated and facts.boot and not has_tickless_kernel(node):
         yield NotApplicable("nohz_full", why_not_tickless(node))
     if siblings := cpu_plan.shared_siblings(facts.cpus, wanted.cpus):
         yield Note(

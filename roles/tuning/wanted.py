@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from provision.api import BadInput, Node, cpu_list, cpu_plan
+from provision.api import BadInput, Node, arguments_are_from_a_trial, cpu_list, cpu_plan
 
 from .settings import Settings
 
@@ -24,7 +24,7 @@ class Wanted:
 def work_out(node: Node, settings: Settings) -> Wanted:
     facts = node.facts
     cpus, hugepages = _isolation(node, settings), _hugepages(node, settings)
-    can_be_tickless = facts.boot is not None and facts.boot.tickless
+    can_be_tickless = has_tickless_kernel(node)
     if settings.nohz_full is True and facts.boot and not (can_be_tickless and cpus.isolated):
         raise BadInput(
             f"tuning_nohz_full: {why_not_tickless(node) if cpus.isolated else 'no CPU is isolated'}"
@@ -43,6 +43,12 @@ def work_out(node: Node, settings: Settings) -> Wanted:
     return Wanted(cpus, tickless, hugepages, arguments, _live_values(node, settings, cpus))
 
 
+def has_tickless_kernel(node: Node) -> bool:
+    """Whether the kernel that will boot is built with NO_HZ_FULL, as every HWE kernel is."""
+    boot, arriving = node.facts.boot, node.kernel_series.arriving
+    return boot is not None and (boot.tickless or "-hwe-" in (arriving or ""))
+
+
 def why_not_tickless(node: Node) -> str:
     assert node.facts.boot is not None
     way_out = "; base_packages: [linux-generic-hwe-22.04] brings one that has it"
@@ -53,7 +59,7 @@ def why_not_tickless(node: Node) -> str:
 def why_none_by_default(node: Node) -> str | None:
     """The choice is made once. Who is logged in today must not cause a reboot."""
     facts = node.facts
-    tried = any("provision-trial" in word for word in facts.kernel_arguments)
+    tried = arguments_are_from_a_trial(facts)
     earlier = (
         facts.kernel_arguments if tried else facts.boot.ours.get("tuning") if facts.boot else None
     )

@@ -110,7 +110,7 @@ def test_a_p40_gets_the_proprietary_module_and_a_pytorch_with_pascal_code():
 
 def test_somebody_else_s_driver_is_kept_and_sets_the_versions():
     wanted = resources(with_driver(node_of("trader"), "560.35.05"))
-    assert not wanted["packages:the NVIDIA driver"].names
+    assert not wanted["driver-packages:the NVIDIA driver"].names
     assert wanted["python-environment:vllm"].packages == {"vllm": "0.19.1"}
 
 

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from provision.agent import apt, dkms, grub, process
+from provision.agent import apt, default_kernel, dkms, process
 from provision.agent.resources import kernel_module, nvidia_driver
 from provision.api import Command, File, KernelModule, Stage
 from provision.engine.blueprint import draw
@@ -56,7 +56,7 @@ def test_a_module_is_built_with_the_headers_of_the_kernel_that_boots_next(tmp_pa
         (tmp_path / module / "source").mkdir(parents=True)
     steps = []
     monkeypatch.setattr(dkms, "TREE", tmp_path)
-    monkeypatch.setattr(grub, "next_kernel", lambda: "6.8.0-1-test")
+    monkeypatch.setattr(default_kernel, "next_kernel", lambda: "6.8.0-1-test")
     monkeypatch.setattr(apt, "install", steps.extend)
     monkeypatch.setattr(kernel_module, "run", lambda *argv, timeout: steps.append(argv[3]))
     KernelModule("nvidia").fix()

@@ -5,8 +5,8 @@ import pytest
 from provision.hardware.facts import Card, Driver
 from tests.support.rigs import node_of, with_driver, with_facts
 
+KERNEL = {"linux-image-generic": "6.8.0-90", "linux-image-6.8.0-90-generic": "6.8.0-90"}
 OURS = {
-    "linux-image-generic": "6.8.0-90",
     "linux-modules-nvidia-580-server-open-generic": "6.8.0-90",
     "nvidia-headless-no-dkms-580-server-open": "580.95.05-0ubuntu0.24.04.1",
     "libnvidia-compute-580-server": "580.95.05-0ubuntu0.24.04.1",
@@ -14,8 +14,8 @@ OURS = {
 DESKTOP = {"nvidia-dkms-570": "570.1-0ubuntu1", "libnvidia-compute-570": "570.1-0ubuntu1"}
 
 
-def plan(node, **changed):
-    return with_facts(node, **changed).driver_plan
+def plan(node, packages=(), **changed):
+    return with_facts(node, packages={**KERNEL, **dict(packages)}, **changed).driver_plan
 
 
 def test_our_driver_follows_the_node_to_a_newer_kernel_series():
@@ -71,6 +71,8 @@ def test_an_upgrade_moves_somebody_s_newer_driver_within_its_own_packages():
 )
 def test_nvidia_s_names_change_with_the_branch(os, branch, expected):
     node = node_of("provider", f"nvidia_driver={branch}", os=os, secure_boot=False)
+    if os.startswith("debian"):
+        node = with_facts(node, packages={"linux-image-amd64": "6.12.1"})
     assert set(expected.split()) <= set(node.driver_plan.packages)
 
 

@@ -3,6 +3,7 @@
 A module package holds an object file with a module's description, for the real modinfo to read.
 """
 
+import functools
 import io
 import subprocess
 import tarfile
@@ -17,7 +18,6 @@ _DEPMOD = (
 _UBUNTU, _NVIDIA = "/srv/ubuntu", "/srv/repos/ubuntu2404/x86_64"
 # As DKMS does on Ubuntu 22.04's HWE kernel with the default compiler.
 _FAILING_BUILD = """#!/bin/sh
-[ ! -e /etc/dkms/no-autoinstall ] || exit 0
 mkdir -p /var/lib/dkms/nvidia/575.1/build
 cat > /var/lib/dkms/nvidia/575.1/build/make.log <<END
 DKMS make.log for nvidia-575.1 for kernel 6.8.0-90-generic (x86_64)
@@ -39,6 +39,7 @@ class Package:
     postinst: str = ""
 
 
+@functools.cache
 def module_object(kernel, version):
     source = (
         f'__attribute__((section(".modinfo"))) char i[] = "vermagic={kernel}\\0version={version}";'
@@ -55,11 +56,24 @@ def _module(abi, version):
     return {f"usr/lib/modules/{abi}-generic/nvidia.ko": module_object(f"{abi}-generic", version)}
 
 
-def kernel(abi):
-    files = {f"boot/vmlinuz-{abi}-generic": "", f"usr/lib/modules/{abi}-generic/modules.order": ""}
-    yield Package(f"linux-image-{abi}-generic", abi, files=files, postinst=_DEPMOD)
-    yield Package("linux-image-generic", abi, f"linux-image-{abi}-generic")
-    yield Package("linux-headers-generic", abi)
+def kernel(abi, postinst=""):
+    """One release of the generic series. Only the -extra package has most network drivers."""
+    release = f"{abi}-generic"
+    image, headers = f"linux-image-{release}", f"linux-headers-{release}"
+    base, extra = f"linux-modules-{release}", f"linux-modules-extra-{release}"
+    folder = f"usr/lib/modules/{release}"
+    yield Package(base, abi, files={f"{folder}/modules.order": ""})
+    files = {f"{folder}/{name}.ko": module_object(release, "1") for name in ("igc", "ib_umad")}
+    yield Package(extra, abi, base, files, postinst=_DEPMOD)
+    yield Package(image, abi, base, {f"boot/vmlinuz-{release}": ""}, postinst=_DEPMOD + postinst)
+    yield Package(headers, abi)
+    yield Package("linux-image-generic", abi, f"{image}, {extra}")
+    yield Package("linux-image-virtual", abi, image)
+    yield Package("linux-headers-generic", abi, headers)
+    yield Package("linux-headers-virtual", abi, f"linux-headers-generic (= {abi})")
+    for flavour in ("generic", "virtual"):
+        parts = (f"linux-{part}-{flavour} (= {abi})" for part in ("image", "headers"))
+        yield Package(f"linux-{flavour}", abi, ", ".join(parts))
 
 
 def ubuntu_driver(version, abi):
@@ -76,7 +90,7 @@ def ubuntu_driver(version, abi):
         needs = f"linux-image-{abi}-generic, {common} (= {full})"
         files = _module(abi, version)
         yield Package(f"{modules}-{abi}-generic", abi, needs, files, postinst=_DEPMOD)
-        yield Package(f"{modules}-generic", abi, f"{modules}-{abi}-generic")
+        yield Package(f"{modules}-generic", abi, f"{modules}-{abi}-generic, {common} (= {full})")
 
 
 def nvidia_driver(version, abi=FIRST_KERNEL):
@@ -164,6 +178,19 @@ def _publish(node, folder, origin, label, packages):
 def publish_ubuntu(node, *packages):
     """As an archive does, it has only the latest of each."""
     _publish(node, _UBUNTU, "Ubuntu", "Ubuntu", [Package("g++", "4:13"), *packages])
+
+
+def publish_archive(node, version, abi, *more):
+    """Ubuntu's, with one kernel and one driver."""
+    publish_ubuntu(node, *kernel(abi), *ubuntu_driver(version, abi), *more)
+
+
+def installed(node):
+    """The kernel's and the driver's packages, with their upstream versions."""
+    template = "${db:Status-Status} ${Package} ${Version}\\n"
+    listing = node.sh(f"dpkg-query -Wf '{template}' '*nvidia*' 'cuda*' 'linux-*' || :")
+    rows = map(str.split, listing.splitlines())
+    return {row[1]: row[2].partition("-0u")[0] for row in rows if row[0] == "installed"}
 
 
 def publish_nvidia(node, *packages):

@@ -24,7 +24,7 @@ def test_a_changed_pin_takes_nccl_back_and_gives_the_running_kernel_its_module(n
     signed = [module, *(Package(name, "1") for name in parts)]
     ubuntu = [*repos.kernel(FIRST_KERNEL), *repos.ubuntu_driver("580.95.05", FIRST_KERNEL)]
     repos.publish_ubuntu(node, *ubuntu, *signed)
-    drivers = (*repos.nvidia_driver("560.35.05"), *repos.nvidia_driver("575.1"))
+    drivers = repos.nvidia_driver("560.35.05")
     repos.publish_nvidia(node, *drivers, *repos.toolkit("12.6"), *repos.toolkit("13.0"))
 
     node.sh("apt-get -qq update; apt-get -qq install /srv/repos/*/*/libnccl*cuda13.0.deb")
@@ -32,6 +32,5 @@ def test_a_changed_pin_takes_nccl_back_and_gives_the_running_kernel_its_module(n
     apply(node, "nvidia", "cuda", "nccl", nvidia_driver=560)
     assert node.sh("dpkg-query -Wf '${Version}' libnccl2").endswith("+cuda12.6")
 
-    assert "The old driver has been removed" in apply(node, "nvidia", nvidia_driver=575).err
     apply(node, "nvidia").expect(3)
     node.sh(f"dpkg --status {module.name}")

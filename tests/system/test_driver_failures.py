@@ -6,16 +6,22 @@ The container passes for an Ubuntu machine. Its packages are lines in dpkg's own
 import pytest
 
 from tests.support import gpus
+from tests.support import repositories as repos
 
 pytestmark = pytest.mark.system
 
+KERNEL = ("linux-image-generic=6.8.0-90", "linux-image-6.8.0-90-generic=6.8.0-90")
 OURS = (
-    "linux-image-generic=6.8.0-90",
+    *KERNEL,
     "linux-modules-nvidia-580-server-open-generic=6.8.0-90",
     "nvidia-headless-no-dkms-580-server-open=580.126.09-0ubuntu0.24.04.1",
     "nvidia-utils-580-server=580.126.09-0ubuntu0.24.04.1",
 )
-BY_DKMS = ("nvidia-dkms-570=570.172.08-0ubuntu1", "libnvidia-compute-570=570.172.08-0ubuntu1")
+BY_DKMS = (
+    *KERNEL,
+    "nvidia-dkms-570=570.172.08-0ubuntu1",
+    "libnvidia-compute-570=570.172.08-0ubuntu1",
+)
 NO_DRIVER = "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."
 SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 
@@ -23,8 +29,9 @@ SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e0
 @pytest.fixture(scope="module")
 def machine(shared_node):
     shared_node.put("/usr/local/bin/systemd-detect-virt", "#!/bin/sh\necho none; exit 1\n", "755")
+    repos.become_ubuntu(shared_node)
+    repos.publish_archive(shared_node, "580.126.09", repos.FIRST_KERNEL)
     shared_node.sh(
-        "rm /etc/os-release; printf 'ID=ubuntu\\nVERSION_ID=\"24.04\"\\n' > /etc/os-release; "
         "cp /var/lib/dpkg/status /root/status; mkdir -p /sys/firmware; "
         "mount -t tmpfs none /sys/firmware"
     )
@@ -87,6 +94,7 @@ def test_7_the_hwe_kernel_s_compiler_comes_with_dkms(machine):
 def test_9_nouveau_is_blacklisted_in_the_initramfs_too_before_the_reboot(machine):
     out = plan(machine, log="nouveau 0000:0a:00.0: NVIDIA GA102 (b72000a1)").expect(0).out
     assert "+blacklist nouveau" in out
+    assert "+blacklist nova_core" in out
     assert "run update-initramfs" in out
     assert "reboot, once" in out
 

@@ -6,7 +6,13 @@ The tests are one story. A number in a comment is that of a well-known failure i
 import pytest
 
 from tests.support import repositories as repos
-from tests.support.repositories import FIRST_KERNEL, NEXT_KERNEL, Package
+from tests.support.repositories import (
+    FIRST_KERNEL,
+    NEXT_KERNEL,
+    Package,
+    installed,
+    publish_archive,
+)
 
 pytestmark = pytest.mark.system
 
@@ -24,10 +30,6 @@ def nvidia_s_packages():
     ]
 
 
-def publish_archive(node, version, abi, *more):
-    repos.publish_ubuntu(node, *repos.kernel(abi), *repos.ubuntu_driver(version, abi), *more)
-
-
 @pytest.fixture(scope="module")
 def node(shared_node):
     shared_node.settings = {"nvidia_install_for": "3x3090", **repos.become_ubuntu(shared_node)}
@@ -39,15 +41,6 @@ def node(shared_node):
 def apply(node, *options, **settings):
     """With no card fitted, a good run ends as not proven."""
     return node.run("apply", "--yes", "--role=nvidia", *options, **node.settings | settings)
-
-
-def installed(node):
-    template = "${db:Status-Status} ${Package} ${Version}\\n"
-    rows = map(
-        str.split,
-        node.sh(f"dpkg-query -Wf '{template}' '*nvidia*' 'cuda*' 'linux-im*' || :").splitlines(),
-    )
-    return {row[1]: row[2].partition("-0u")[0] for row in rows if row[0] == "installed"}
 
 
 def driver_versions(node):
@@ -83,9 +76,6 @@ def test_ubuntu_s_signed_driver_goes_with_nvidia_s_toolkit(node):
 def test_versions_stay_until_an_upgrade_moves_kernel_and_driver_together(node):  # 1, 2
     publish_archive(node, "580.126.09", NEXT_KERNEL)
     node.sh("apt-get -qq update")
-    held = node.sh("apt-config dump Unattended-Upgrade::Package-Blacklist")
-    assert '".*nvidia"' in held
-    assert '"linux-image-"' in held
     node.run("plan", "--check", "--role=nvidia", **node.settings).expect(0)
 
     assert f"linux-image-generic {NEXT_KERNEL}" in apply(node, "--upgrade").expect(3).out
@@ -121,18 +111,22 @@ def test_names_with_no_branch_get_the_pinned_one_whole(node):  # 5
     node.run("plan", "--check", "--role=nvidia", **node.settings).expect(0)
 
 
-def test_a_failed_build_shows_the_compiler_s_error_and_leaves_apt_usable(node):  # 7
-    repos.publish_nvidia(node, *nvidia_s_packages())
+def test_a_failed_build_shows_the_compiler_s_error_and_puts_the_old_driver_back(node):  # 7
+    # The old driver is in no repository any more.
+    repos.publish_nvidia(node, *repos.nvidia_driver("575.1"))
+    before = installed(node)
     error = apply(node, *REMOVE, nvidia_driver=575).expect(1).err
     assert "cc: error: unrecognized command-line option '-ftrivial-auto-var-init=zero'" in error
     assert "Install that gcc" in error
-    assert node.sh("dpkg --audit; apt-get -qq check; ls /etc/dkms 2>/dev/null || true") == ""
-    assert "nvidia-dkms-575-open" not in installed(node)
+    assert node.sh("dpkg --audit; apt-get -qq check") == ""
+    assert installed(node) == before
+    assert node.sh(f"modinfo -k {NEXT_KERNEL}-generic -F version nvidia") == "595.112.07"
 
 
 def test_a_run_file_goes_only_with_consent_and_so_do_leftovers(node):  # 6
+    node.sh("apt-get -qq purge nvidia-dkms-open")
     node.put("/usr/bin/nvidia-uninstall", '#!/bin/sh\n[ "$1" = --silent ] && rm "$0"\n', "755")
-    assert "replace the .run installation, libnvidia-compute-575" in apply(node).expect(2).err
+    assert "replace the .run installation, libnvidia-compute" in apply(node).expect(2).err
     apply(node, *REMOVE).expect(3)
     node.sh("test ! -e /usr/bin/nvidia-uninstall")
     assert {v for n, v in installed(node).items() if "compute" in n} == {"580.126.09"}
@@ -144,7 +138,7 @@ def test_a_fabric_manager_of_another_version_is_refused(node):  # 11
     ours = [p for p in repos.ubuntu_driver("580.126.09", NEXT_KERNEL) if "fabric" not in p.name]
     lagging = Package("nvidia-fabricmanager-580", "580.95.05-0ubuntu0.24.04.1")
     repos.publish_ubuntu(node, *repos.kernel(NEXT_KERNEL), *ours, lagging)
-    assert "580.126.09, nvidia-fabricmanager-580 580.95.05" in apply(node).expect(1).err
+    assert "its own version, 580.126.09, and apt has only 580.95.05" in apply(node).expect(1).err
 
     publish_archive(node, "580.126.09", NEXT_KERNEL)
     apply(node).expect(3)

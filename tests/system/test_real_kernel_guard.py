@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support import gpus
-from tests.support.nodes import lab, wait_until
+from tests.support.nodes import lab
+from tests.support.reboots import cut_power
 from tests.support.repositories import module_object
 
 pytestmark = pytest.mark.vm
@@ -38,19 +39,3 @@ def test_it_never_becomes_the_default_until_it_has_one(tmp_path):
         give_module(node, NEWER)
         node.sh("apt-get -qq purge nano")
         assert 'set default="0"' in node.sh("cat /boot/grub/grub.cfg")
-
-
-def cut_power(node):
-    """Returns the next boot's command line."""
-    boot_id = "cat /proc/sys/kernel/random/boot_id"
-    before = node.sh(f"sync; {boot_id}").encode()
-    node.sh(
-        "systemd-run --on-active=1 --timer-property=AccuracySec=1 "
-        "sh -c 'echo b > /proc/sysrq-trigger'"
-    )
-    wait_until(
-        lambda: node.attempt(f"timeout 5 {boot_id}").stdout.strip() not in (b"", before),
-        900,
-        "a new boot",
-    )
-    return node.sh("cat /proc/cmdline")

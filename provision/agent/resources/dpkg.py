@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from provision.agent import apt
+from provision.agent import apt, boot_packages
 from provision.agent.resources.resource import Resource, State
 
 
@@ -19,4 +19,4 @@ class PackageDatabase(Resource):
         return {"half-finished": " ".join(apt.unfinished()) or "nothing"}
 
     def fix(self) -> None:
-        apt.mend()
+        boot_packages.mend()

@@ -2,8 +2,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from provision.agent import apt, dkms, grub
-from provision.agent.process import StepError, output, run
+from provision.agent import apt, boot_modules, default_kernel, dkms
+from provision.agent.process import StepError, run
 from provision.agent.resources.resource import Resource, State
 
 
@@ -17,14 +17,11 @@ class KernelModule(Resource):
         return {"for the next kernel": "built"}
 
     def probe(self) -> State:
-        kernel = grub.next_kernel() or "none"
-        # Debian's have a suffix.
-        names = (self.name, f"{self.name}-current", f"{self.name}-current-open")
-        built = any(output("modinfo", "-k", kernel, "--field=vermagic", name) for name in names)
+        built = boot_modules.is_built(default_kernel.next_kernel() or "none", self.name)
         return self.expected() if built else {}
 
     def fix(self) -> None:
-        kernel = grub.next_kernel()
+        kernel = default_kernel.next_kernel()
         # By its version, which tells the driver from nvidia-fs. A removed one leaves a dead link.
         links = dkms.TREE.glob(f"{self.name}*/[3-9][0-9][0-9].*/source")
         sources = sorted(filter(Path.is_dir, links), key=lambda source: source.parent.name)

@@ -1,26 +1,19 @@
+import functools
 import os
-import re
 import shutil
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from provision.agent import apt, dkms, nvidia_packages
-from provision.agent.process import StepError, run
+from provision.agent import apt, boot_packages, driver_completion, nvidia_packages, runfile
+from provision.agent.kernel_packages import names_a_kernel
+from provision.agent.process import StepError
 from provision.agent.resources.kernel_module import KernelModule
 from provision.agent.resources.resource import Resource, State
 
-_UNINSTALLER = Path("/usr/bin/nvidia-uninstall")
-# What may go along with an old driver, because it can't work without it.
-_NVIDIAS = re.compile(
-    r"nvidia|^cuda|^lib(nv(?!me|pair)|nccl|accinj|xnvctrl)"
-    r"|^libcu(da|blas|dla|dnn|fft|file|inj|pti|rand|solver|sparse|tensor)"
-)
-
-_DRIVERLESS = (
-    "\nThe old driver has been removed, so the next boot would have none. "
-    "Apply again, with one that builds, before you reboot."
+_HELD = (
+    "\nThe node stays on its kernel, since that is on hold or has no metapackage, and the archive "
+    "may no longer have this driver for it. Release the hold or install the metapackage, or set "
+    "nvidia_source: nvidia, which builds the module on the node."
 )
 
 
@@ -37,6 +30,8 @@ class NvidiaDriver(Resource):
     optional: Sequence[str] = ()
     replaces: bool = False
     newest: bool = False
+    # The publisher's package of the whole driver, for where the others have no nvidia-smi.
+    whole: str | None = None
 
     kind = "nvidia-driver"
 
@@ -59,48 +54,70 @@ class NvidiaDriver(Resource):
             "nvidia-smi": "present" if shutil.which("nvidia-smi") else None,
         }
         if self.replaces:
-            runfile = ["the .run installation"] if _UNINSTALLER.exists() else []
+            by_hand = ["the .run installation"] if runfile.UNINSTALLER.exists() else []
             leaving = self._strangers(installed, _closure(self.packages) or present)
-            state["to remove"] = " ".join([*runfile, *leaving]) or "nothing"
+            state["to remove"] = " ".join([*by_hand, *leaving]) or "nothing"
         if self.newest:
             updates = (" ".join(update) for update in apt.updates(self.packages).items())
             state["updates"] = ", ".join(updates) or "none"
         return state
 
+    def foresee(self) -> str:
+        apt.update()
+        if self._is_installed():
+            self._completion()
+        boot_packages.require_room(self.new_kernel())
+        return ""
+
+    def new_kernel(self) -> str | None:
+        return self._new_kernel
+
+    @functools.cached_property
+    def _new_kernel(self) -> str | None:
+        # The driver's own repository may not have been added yet.
+        wanted = self._missing() if self._is_installed() else self.packages
+        return apt.simulate(list(filter(names_a_kernel, wanted))).kernel
+
     def fix(self) -> None:
         apt.update()
-        began, earlier = time.time(), apt.installed()
-        module = KernelModule("nvidia")
-        had_one = module.probe()
-        if apt.unfinished():
-            apt.mend()
-        request = self._request(earlier)
-        # The uninstaller also deletes files that packages own.
-        options = ["--reinstall"] if self.replaces and _UNINSTALLER.exists() else []
-        if options:
-            # Or a download that fails would leave the node with no driver.
-            apt.install(request, *options, "--download-only", may_remove=True)
-            run(str(_UNINSTALLER), "--silent", timeout=1800)
-        try:
-            apt.install(request, *options, may_remove=True)
-        except StepError:
-            if failure := dkms.failure(began):
-                dkms.free_apt(earlier)
-                lost = _DRIVERLESS if had_one and not module.probe() else ""
-                raise StepError(failure + lost) from None
-            raise
+        boot_packages.mend()
+        replaces_runfile = self.replaces and runfile.UNINSTALLER.exists()
+        boot_packages.install_or_undo(
+            self._completion() if self._is_installed() else self._request(apt.installed()),
+            # The uninstaller also deletes files that packages own.
+            *(["--reinstall"] if replaces_runfile else []),
+            may_remove=True,
+            replaces_runfile=replaces_runfile,
+            then=_require_module,
+        )
+        if self.whole and not shutil.which("nvidia-smi"):
+            apt.install(driver_completion.request([self.whole], _installed_versions()[0]))
+
+    def _missing(self) -> list[str]:
+        return [name for name in self.packages if name not in apt.installed()]
+
+    def _is_installed(self) -> bool:
+        """Whether the wanted driver is there, at least in part. It then keeps its version."""
+        is_there = nvidia_packages.loadable(apt.installed()) and self._agree(_installed_versions())
+        return bool(is_there) and not (self.replaces or self.newest)
+
+    def _completion(self) -> list[str]:
+        missing = self._missing()
+        # Only another kernel series, which somebody has asked for, needs another module.
+        new_series = self.packages[0] in missing
+        return driver_completion.request(missing, _installed_versions()[0], new_kernel=new_series)
 
     def _request(self, installed: Mapping[str, str]) -> list[str]:
-        request, module = list(self.packages), self.packages[0]
-        missing = [name for name in request if name not in installed]
+        request = list(self.packages)
         if self.replaces:
             closure = _closure(self.packages)
             staying = [name for name in nvidia_packages.of_driver(installed) if name in closure]
             request += [*staying, *(f"{name}-" for name in self._strangers(installed, closure))]
-        elif missing and module in installed and not (self.newest or self._flaw(missing)):
-            return missing
         if flaw := self._flaw(request):
-            raise StepError(f"nothing was installed, because {flaw}")
+            signed_for_one = nvidia_packages.OF_ONE_KERNEL.match(self.packages[0])
+            raise StepError(
+                f"nothing was installed, because {flaw}{_HELD if signed_for_one else ''}"
+            )
         for name in self.optional:
             with_it = [*(other for other in request if other != f"{name}-"), name]
             if not self._flaw(with_it):
@@ -131,7 +148,10 @@ class NvidiaDriver(Resource):
 
     def _may_go(self, name: str) -> bool:
         """An older kernel's signed module can't stay beside a newer driver."""
-        return bool((_NVIDIAS if self.replaces else nvidia_packages.OF_ONE_KERNEL).search(name))
+        may_go = (
+            nvidia_packages.DEPENDS_ON_DRIVER if self.replaces else nvidia_packages.OF_ONE_KERNEL
+        )
+        return bool(may_go.search(name))
 
     def _strangers(self, installed: Mapping[str, str], ours: Mapping[str, str]) -> list[str]:
         versions = nvidia_packages.versions(installed)
@@ -154,6 +174,17 @@ class NvidiaDriver(Resource):
 
     def _is_wanted(self, version: str) -> bool:
         return f"{version}.".startswith(f"{self.version}.")
+
+
+def _installed_versions() -> list[str]:
+    return sorted(set(nvidia_packages.versions(apt.installed()).values()))
+
+
+def _require_module() -> None:
+    """DKMS's packages install without an error even where they have built nothing."""
+    module = KernelModule("nvidia")
+    if not module.probe():
+        module.fix()
 
 
 def _closure(packages: Sequence[str]) -> dict[str, str]:

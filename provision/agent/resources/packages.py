@@ -1,7 +1,9 @@
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from provision.agent import apt
+from provision.agent import apt, boot_packages
+from provision.agent.kernel_packages import names_a_kernel
 from provision.agent.process import output
 from provision.agent.resources.resource import Resource, State
 
@@ -17,6 +19,8 @@ class Packages(Resource):
     newest: bool = False
     # Whether what they recommend comes too. None leaves that to the node's apt.conf.
     recommends: bool | None = False
+    # Installed along with them, where apt has them.
+    optional: Sequence[str] = ()
 
     kind = "packages"
     shared = True
@@ -34,12 +38,25 @@ class Packages(Resource):
         }
 
     def foresee(self) -> str:
-        return apt.simulate(self._wanted(), *self._options()).summary
+        if kernel := self.new_kernel():
+            boot_packages.require_room(kernel)
+        return self._simulation.summary
+
+    def new_kernel(self) -> str | None:
+        return self._simulation.kernel
+
+    @functools.cached_property
+    def _simulation(self) -> apt.Simulation:
+        if any(map(names_a_kernel, self.names)):
+            # Or the plan would name the kernel of the day on which the lists were fetched.
+            apt.update()
+        return apt.simulate(self._wanted(), *self._options())
 
     def fix(self) -> None:
         # apt goes back only to a version that a pin insists on.
         back = ["--allow-downgrades"] if self.newest else []
-        apt.install(self._wanted(), *self._options(), *back)
+        apt.update()
+        boot_packages.install(self._wanted(), *self._options(), *back)
 
     def _options(self) -> list[str]:
         wanted = self.recommends
@@ -49,4 +66,6 @@ class Packages(Resource):
 
     def _wanted(self) -> list[str]:
         present = self.probe()
-        return [name for name in self.names if present.get(name) != "installed"]
+        missing = [name for name in self.names if present.get(name) != "installed"]
+        optional = (name for name in self.optional if name not in apt.installed())
+        return [*missing, *filter(apt.available, optional)]

@@ -54,6 +54,10 @@ class Resource:
         """What else the plan should say about the fix."""
         return ""
 
+    def new_kernel(self) -> str | None:
+        """The release of a kernel that the fix would install."""
+        return None
+
     def shown(self, name: str, actual: str | None, expected: str | None) -> list[str | None]:
         """A difference as it may be printed."""
         return [actual, expected]

@@ -1,0 +1,111 @@
+"""Installing packages that the next boot depends on: a kernel, or the NVIDIA driver.
+
+Such an install is all or nothing, and the running kernel stays the default until its trial boot.
+"""
+
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from provision.agent import apt, boot_modules, default_kernel, dkms, runfile, saved_packages
+from provision.agent.kernel_packages import EXTRA, flavour_of
+from provision.agent.process import StepError
+
+_MEGABYTE = 10**6
+_SMALLEST_INITRAMFS = 50 * _MEGABYTE
+
+
+def install(names: Sequence[str], *options: str) -> None:
+    """Any packages, which may turn out to bring a kernel."""
+    # Without a kernel of its own, as in a container, there is no boot to protect.
+    if default_kernel.installed_kernels() and apt.simulate(names, *options).kernel:
+        install_or_undo(names, *options)
+    else:
+        apt.install(names, *options)
+
+
+def install_or_undo(
+    request: Sequence[str],
+    *options: str,
+    may_remove: bool = False,
+    replaces_runfile: bool = False,
+    then: Callable[[], None] = lambda: None,
+) -> None:
+    """`then` completes the install, which is undone if that fails too."""
+    mend()
+    plan = apt.simulate(request, *options)
+    if plan.kernel and _has_extra_modules() and apt.available(EXTRA + plan.kernel):
+        request = [*request, EXTRA + plan.kernel]
+    require_room(plan.kernel)
+    # First, so that a download that fails has changed nothing.
+    apt.install(request, *options, "--download-only", may_remove=may_remove)
+    had_driver, began = boot_modules.nvidia_is_loaded(), time.time()
+    saved_packages.save(plan, with_runfile=replaces_runfile)
+    default_kernel.keep_running()
+    try:
+        if replaces_runfile:
+            runfile.uninstall()
+        apt.install(request, *options, may_remove=may_remove)
+        then()
+    except StepError as error:
+        cause, advice = dkms.failure(began) or error, how_to_stay() if plan.kernel else ""
+        raise StepError(f"{cause}\n{_undo()} {advice}".strip()) from None
+    default_kernel.release_if_running()
+    if had_driver:
+        saved_packages.keep_until_reboot()
+    else:
+        saved_packages.discard()
+
+
+def mend() -> None:
+    """Completes dpkg's unfinished work. An install of ours that can't be completed is undone."""
+    try:
+        if apt.unfinished():
+            apt.mend()
+    except StepError:
+        if not (saved_packages.is_unfinished() and saved_packages.restore()):
+            raise
+    if saved_packages.is_unfinished():
+        saved_packages.keep_until_reboot()
+
+
+def require_room(new_kernel: str | None) -> None:
+    """An initramfs is written beside the one that it replaces, and a full /boot tears dpkg."""
+    needed = max(_largest("initrd.img"), _SMALLEST_INITRAMFS)
+    if new_kernel:
+        needed = 2 * needed + _largest("vmlinuz") + _largest("System.map")
+    free = shutil.disk_usage("/boot").free
+    if free < needed:
+        raise StepError(
+            f"/boot has {free // _MEGABYTE} MB free, and "
+            f"{f'kernel {new_kernel}' if new_kernel else 'a new initramfs'} needs "
+            f'{needed // _MEGABYTE} MB. "apt-get autoremove --purge" removes old kernels.'
+        )
+
+
+def how_to_stay() -> str:
+    """Advice for somebody whose node can't take the new kernel."""
+    metapackages = [name for name in apt.installed() if flavour_of(name)]
+    hold = f'"apt-mark hold {" ".join(metapackages)}"'
+    return f"After {hold}, apply stays on the running kernel." if metapackages else ""
+
+
+def _largest(prefix: str) -> int:
+    return max((file.stat().st_size for file in Path("/boot").glob(f"{prefix}-*")), default=0)
+
+
+def _has_extra_modules() -> bool:
+    """Ubuntu keeps most network drivers in this package, which a kernel doesn't depend on."""
+    return any(name.startswith(EXTRA) for name in apt.installed())
+
+
+def _undo() -> str:
+    try:
+        saved_packages.restore()
+    except StepError as error:
+        return (
+            f"Putting the earlier packages back failed too. They are in {saved_packages.FOLDER}, "
+            f"and the next apply tries again. {error}"
+        )
+    return "The kernel and the driver are as they were before."

@@ -1,0 +1,60 @@
+"""Keeping the running kernel as GRUB's default while a new one awaits its trial boot.
+
+The choice is made in custom.cfg, so it holds whatever update-grub writes in the meantime.
+grub.cfg's own default stays what it would have been, and is the kernel to try.
+"""
+
+import platform
+import re
+from pathlib import Path
+
+from provision.agent import grub
+from provision.agent.kernel_packages import numbers
+
+_NAME = "provision-default"
+# boot_once is set for a trial. Setting it here stops GRUB from saving the entry as a choice.
+_TEXT = """\
+# {kernel} stays the default until "provision apply" has tried the new kernel.
+if [ -z "${{boot_once}}" ]; then
+  set default="{path}"
+  set boot_once=true
+fi
+"""
+
+
+def installed_kernels() -> list[str]:
+    """The oldest first."""
+    images = Path("/boot").glob("vmlinuz-*")
+    return sorted((image.name.removeprefix("vmlinuz-") for image in images), key=numbers)
+
+
+def next_kernel() -> str | None:
+    """The one that boots next, or would if the running one weren't kept."""
+    entry = grub.default_entry()
+    return entry.kernel if entry else next(reversed(installed_kernels()), None)
+
+
+def kept() -> str | None:
+    found = re.match(r"# (\S+) ", grub.custom_block(_NAME))
+    return found[1] if found else None
+
+
+def running_entry() -> str | None:
+    return grub.entry_path(grub.read_config(), platform.release())
+
+
+def keep_running() -> None:
+    """Does nothing where GRUB has no entry for it. The controller asks for consent there."""
+    if path := running_entry():
+        grub.set_custom_block(_NAME, _TEXT.format(kernel=platform.release(), path=path))
+
+
+def release() -> None:
+    if kept():
+        grub.set_custom_block(_NAME, "")
+
+
+def release_if_running() -> None:
+    """There is nothing to try once the next kernel is the one that runs."""
+    if kept() and next_kernel() == platform.release():
+        release()

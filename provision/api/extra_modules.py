@@ -1,0 +1,33 @@
+"""Ubuntu's linux-modules-extra, which has the RDMA drivers, and which its cloud images lack."""
+
+from collections.abc import Iterator
+
+from provision.agent.kernel_packages import EXTRA
+from provision.agent.resources.command import Command
+from provision.agent.resources.packages import Packages
+from provision.api.items import Item
+from provision.api.node import Node
+
+# A role that calls `rdma_modules` has these among its readings.
+RDMA_READINGS = {"rdma_modules": ["modinfo", "--field=name", "ib_umad"]}
+
+
+def rdma_modules(node: Node, user: str) -> Iterator[Item]:
+    """RDMA's kernel modules, for the running kernel and for each later one. `user` needs them."""
+    facts, series = node.facts, node.kernel_series
+    # Newer kernels have no such package, and have these modules anyway.
+    is_split = not node.reading("rdma_modules") or EXTRA + facts.kernel in facts.packages
+    if not facts.ubuntu or facts.container or not is_split:
+        return
+    names = [EXTRA + kernel for kernel in dict.fromkeys([facts.kernel, series.next_kernel])]
+    flavour = series.flavour or ""
+    if "virtual" in flavour:
+        names.append(f"linux-image-{series.module_suffix}")
+    # A cloud's own kernel may have a metapackage for them.
+    packages = Packages(f"RDMA's modules for {user}", names, optional=[EXTRA + flavour])
+    # The cards were found before their modules were there.
+    trigger = ["udevadm", "trigger", "--action=add", "--subsystem-match=auxiliary", "--settle"]
+    yield from (
+        packages,
+        Command(f"a search for RDMA ports for {user}", trigger, run_on=[packages]),
+    )

@@ -1,0 +1,61 @@
+"""Which series of kernels a node follows, such as Ubuntu's "generic" or its HWE one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from provision.agent.kernel_packages import EXTRA, flavour_of, kernels_in, numbers
+from provision.hardware.facts import Facts
+
+
+@dataclass(frozen=True)
+class KernelSeries:
+    # As in linux-image-FLAVOUR. None for a node that stays on its kernel.
+    flavour: str | None
+    # The one that boots next, before anything is installed.
+    next_kernel: str
+    # The package that the inventory asks for to bring this series, while it isn't installed.
+    arriving: str | None = None
+
+    @property
+    def module_suffix(self) -> str:
+        """How the names of signed modules' packages end."""
+        return self.flavour.replace("virtual", "generic") if self.flavour else self.next_kernel
+
+
+def series_of(facts: Facts, asked_for: Sequence[str]) -> KernelSeries:
+    """`asked_for` are the packages that the inventory adds.
+
+    A node stays on its kernel if that is on hold, or if no metapackage brings its successors.
+    """
+    next_kernel = facts.boot.kernel if facts.boot else facts.kernel
+    for name in asked_for:
+        if flavour_of(name) and name not in facts.packages:
+            return KernelSeries(flavour_of(name), next_kernel, arriving=name)
+    kernels = kernels_in(facts.packages)
+    newest = max(kernels, key=numbers, default=None)
+    metapackages = {
+        flavour: numbers(version)
+        for name, version in facts.packages.items()
+        if name.startswith("linux-image-") and (flavour := flavour_of(name))
+        if newest is None or _brings(flavour, newest)
+    }
+    if not (metapackages or kernels or facts.boot):
+        return KernelSeries("generic" if facts.ubuntu else "amd64", next_kernel)
+    if not facts.boot:
+        next_kernel = newest or next_kernel
+    # "generic" and "virtual" bring the same kernel, but only the first brings its extra modules.
+    flavour = max(sorted(metapackages), key=metapackages.__getitem__, default=None)
+    if flavour is None or _is_held(facts, flavour, next_kernel):
+        return KernelSeries(None, next_kernel)
+    if EXTRA + next_kernel in facts.packages:
+        flavour = flavour.replace("virtual", "generic")
+    return KernelSeries(flavour, next_kernel)
+
+
+def _brings(flavour: str, kernel: str) -> bool:
+    return f"-{flavour.replace('virtual', 'generic').partition('-')[0]}" in kernel
+
+
+def _is_held(facts: Facts, flavour: str, kernel: str) -> bool:
+    holds = (f"linux-{part}{flavour}" for part in ("", "image-", "headers-"))
+    return any(name in facts.held_packages for name in (*holds, f"linux-image-{kernel}"))

@@ -1,0 +1,48 @@
+"""The fabric manager, without which CUDA doesn't start on an NVSwitch board."""
+
+from collections.abc import Iterator
+
+from provision.api import (
+    RDMA_READINGS,
+    Command,
+    DriverPackages,
+    Item,
+    Node,
+    Service,
+    Stack,
+    Stage,
+    rdma_modules,
+)
+from provision.sizing.driver import fabric_for_kept
+
+UNIT = "nvidia-fabricmanager"
+READINGS = {
+    "nvidia_fabric_unit": ["systemctl", "show", "--value", "--property=FragmentPath", UNIT],
+    **RDMA_READINGS,
+}
+# NVLink 5's switches are managed through InfiniBand ports, by this module.
+_MODULE = "ib_umad"
+
+
+def is_needed(node: Node) -> bool:
+    return (node.rig.nvswitch or node.rig.subnet_managed) and not node.rig.hosts_driver
+
+
+def resources(node: Node, stack: Stack) -> Iterator[Item]:
+    """Our own driver's packages include the manager. Ends in Stage.SYSTEM, as it began."""
+    driver = stack.driver
+    # One from NVIDIA's archive of files has a unit and no package.
+    if node.driver_plan.kept and driver.version and not node.reading("nvidia_fabric_unit").strip():
+        names = fabric_for_kept(node.rig, driver)
+        yield DriverPackages("the fabric manager", names, driver.version)
+    if node.rig.subnet_managed:
+        yield from rdma_modules(node, "the fabric manager")
+        path = "/etc/modules-load.d/provision-nvlink.conf"
+        yield node.template("nvidia/modules.conf.j2", path, module=_MODULE)
+    if node.facts.driver.gpus:
+        yield Stage.CARDS
+        if node.rig.subnet_managed:
+            yield Command(
+                f"load {_MODULE}", ["modprobe", _MODULE], creates=f"/sys/module/{_MODULE}"
+            )
+        yield from (Service(UNIT), Stage.SYSTEM)
