@@ -48,6 +48,7 @@ _FILES = (
     "/sys/devices/system/node/node[0-9]*/cpulist",
     "/sys/class/net/*/address",
     "/sys/module/apparmor/parameters/enabled",
+    "/usr/local/cuda-*.*/bin/nvcc.profile",
     "/opt/provision/envs/*/pyvenv.cfg",
     *(
         f"/opt/provision/envs/*/lib/python*/site-packages/{library}-*.dist-info"

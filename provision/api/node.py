@@ -122,6 +122,12 @@ class Node:
         return source == "nvidia" or (source is None and "cuda-keyring" in self.facts.packages)
 
     @property
+    def cuda_path(self) -> str:
+        """Where programs look for nvcc. The usual link may lead to somebody's older toolkit."""
+        home = self.stack.cuda_home if self.stack else None
+        return f"{home}/bin:/usr/local/cuda/bin" if home else "/usr/local/cuda/bin"
+
+    @property
     def why_no_library(self) -> str:
         return "no release of it runs on these cards and this driver" if self.stack else NO_GPU
 
@@ -234,6 +240,7 @@ class Node:
             f"/usr/local/bin/{name}-python",
             mode=0o755,
             folder=f"{ENVIRONMENTS}/{name}",
+            cuda_path=self.cuda_path,
         )
 
     def _replacing(

@@ -199,6 +199,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     desktop: Desktop | None = None
     packages: dict[str, str]
     held_packages: frozenset[str] = frozenset()
+    # The versions of the CUDA toolkits in /usr/local, however they were installed.
+    toolkits: tuple[str, ...] = ()
     environments: frozenset[str] = frozenset()
     # By the environment's name.
     libraries: dict[str, Library] = {}

@@ -52,6 +52,7 @@ def parse_facts(capture: Mapping[str, Any]) -> Facts:
         desktop=msgspec.convert(capture["desktop"], Desktop | None),
         packages=capture["packages"],
         held_packages=frozenset(capture["held_packages"]),
+        toolkits=tuple(re.findall(r"/usr/local/cuda-([\d.]+)/bin/", " ".join(files))),
         environments=frozenset(p.split("/")[-2] for p in files if p.endswith("/pyvenv.cfg")),
         libraries=_libraries(files),
         accounts=tuple(map(access.account, capture["access"]["accounts"])),

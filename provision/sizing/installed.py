@@ -13,6 +13,7 @@ def rig_of(facts: Facts, device_ids: Sequence[int]) -> Rig:
     driver = _driver(facts)
     its_own = facts.driver.runfile or nvidia_packages.of_driver(facts.packages)
     toolkits = (re.fullmatch(r"cuda-toolkit-(\d+)-(\d+)", name) for name in facts.packages)
+    system_toolkit = re.match(r"\d+\.\d+", facts.packages.get("nvidia-cuda-toolkit", ""))
     return Rig(
         os=facts.os,
         python=facts.python,
@@ -21,7 +22,8 @@ def rig_of(facts: Facts, device_ids: Sequence[int]) -> Rig:
         nvswitch=facts.nvswitch,
         hosts_driver=bool(facts.container and driver and not its_own),
         driver=driver,
-        toolkits=[".".join(found.groups()) for found in toolkits if found],
+        toolkits=[*facts.toolkits, *(".".join(found.groups()) for found in toolkits if found)],
+        system_toolkit=system_toolkit[0] if system_toolkit else None,
         libraries=facts.libraries,
     )
 

@@ -1,13 +1,31 @@
 from testinfra.host import Host
 
-from provision.api import Stack, not_applicable, output
+from provision.api import Node, Stack, not_applicable, output
 
 from .role import NO_TOOLKIT
 
+_PROGRAM = r"""
+#include <cstdio>
+__global__ void twice(int *x) { *x *= 2; }
+int main() {
+    int cards = 0;
+    cudaError_t error = cudaGetDeviceCount(&cards);
+    for (int card = 0; card < cards && !error; card++) {
+        int value = 21, *x;
+        if ((error = cudaSetDevice(card)) || (error = cudaMalloc(&x, sizeof value))) break;
+        cudaMemcpy(x, &value, sizeof value, cudaMemcpyHostToDevice);
+        twice<<<1, 1>>>(x);
+        cudaMemcpy(&value, x, sizeof value, cudaMemcpyDeviceToHost);
+        if (!(error = cudaGetLastError()) && value != 42) error = cudaErrorUnknown;
+    }
+    if (error) fprintf(stderr, "the compiled kernel failed: %s\n", cudaGetErrorString(error));
+    return error != cudaSuccess;
+}
+"""
+# $0 is the program, $1 has variables for it, and $2 has nvcc's options.
 _COMPILE = """
 folder=$(mktemp -d) && trap 'rm -r "$folder"' EXIT && cd "$folder" &&
-echo '__global__ void twice(float *x) { *x *= 2; } int main() {}' > kernel.cu &&
-"$CUDA_HOME/bin/nvcc" -arch=sm_"$0" kernel.cu -o kernel
+printf %s "$0" > kernel.cu && env $1 timeout 300 "$CUDA_HOME/bin/nvcc" $2 kernel.cu -o kernel
 """
 
 
@@ -18,7 +36,16 @@ def test_login_shells_find_the_toolkit(host: Host, stack: Stack) -> None:
     assert f"release {stack.cuda}," in version, f"nvcc isn't CUDA {stack.cuda}'s: {version}"
 
 
-def test_toolkit_compiles_for_the_cards(host: Host, stack: Stack) -> None:
+def test_toolkit_compiles_for_the_cards(host: Host, node: Node, stack: Stack) -> None:
+    """The kernel also runs, on each idle card."""
     if stack.cuda is None:
         not_applicable(NO_TOOLKIT)
-    output(host, "sh -lc %s %s", _COMPILE, str(stack.oldest_sm))
+    idle = node.facts.idle_gpus
+    variables, options = f"CUDA_VISIBLE_DEVICES={','.join(idle)}", f"-arch=sm_{stack.oldest_sm}"
+    if idle and stack.cuda_mismatch:
+        # The plan has said that only this works.
+        options = "--run -arch=native"
+    elif idle:
+        # What a plain "nvcc x.cu" relies on.
+        variables, options = f"{variables} CUDA_FORCE_PTX_JIT=1", f"--run {options}"
+    output(host, "sh -lc %s %s %s %s", _COMPILE, _PROGRAM, variables, options)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated
 
+from provision.agent.resources.alternative import Alternative
 from provision.api import (
     DEBIAN_NON_FREE,
     NO_GPU,
@@ -10,6 +11,7 @@ from provision.api import (
     Needs,
     Node,
     NotApplicable,
+    Note,
     Packages,
     RoleSettings,
     Space,
@@ -18,6 +20,7 @@ from provision.api import (
 )
 
 NO_TOOLKIT = "no toolkit for this system can compile for these cards"
+_LINK = "/usr/local/cuda"
 
 
 class Settings(RoleSettings, frozen=True):
@@ -43,24 +46,42 @@ class Settings(RoleSettings, frozen=True):
     ) = None
 
 
+def readings(settings: Settings) -> dict[str, list[str]]:
+    return {"cuda_link": ["readlink", "--canonicalize-existing", _LINK]}
+
+
 def resources(node: Node, settings: Settings) -> Iterator[Item]:
     stack = node.stack
     if stack is None or stack.cuda is None:
         yield NotApplicable("the toolkit", NO_TOOLKIT if stack else NO_GPU)
         return
     yield Needs("the NVIDIA driver", "nvidia", node.has_driver)
+    if stack.cuda_mismatch:
+        yield Note(stack.cuda_mismatch)
     if stack.repository is None:
-        toolkit, folder = "nvidia-cuda-toolkit", "/usr"
         yield DEBIAN_NON_FREE
     else:
-        # Not "cuda" or "cuda-13-0", which bring a driver of their own.
-        toolkit = f"cuda-toolkit-{stack.cuda.replace('.', '-')}"
-        folder = f"/usr/local/cuda-{stack.cuda}"
         if not node.takes_driver_from_nvidia:
             path = "/etc/apt/preferences.d/00-provision-cuda"
             yield node.template("cuda/preferences.j2", path, toolkit=True)
         yield from node.nvidia_repository()
-    if toolkit not in node.facts.packages:
+    toolkit = _packages(node, stack.cuda, stack.cuda_home)
+    if not node.facts.packages.keys() >= set(toolkit):
         yield Space(9)
-    yield Packages("the CUDA toolkit", [toolkit, "g++"], newest=node.upgrade)
-    yield node.template("cuda/profile.sh.j2", "/etc/profile.d/provision-cuda.sh", folder=folder)
+        # NVIDIA's packages would point the link at whichever toolkit is the newest.
+        target = node.reading("cuda_link").strip()
+        if stack.cuda_home != "/usr" and target not in ("", _LINK, stack.cuda_home):
+            yield Alternative("cuda", _LINK, target)
+    yield Packages("the CUDA toolkit", [*toolkit, "g++"], newest=node.upgrade)
+    profile = "/etc/profile.d/provision-cuda.sh"
+    yield node.template("cuda/profile.sh.j2", profile, folder=stack.cuda_home)
+
+
+def _packages(node: Node, version: str, folder: str | None) -> list[str]:
+    """There are none for a toolkit from NVIDIA's .run installer, which they'd overwrite."""
+    if folder == "/usr":
+        return ["nvidia-cuda-toolkit"]
+    # Not "cuda" or "cuda-13-0", which bring a driver of their own.
+    toolkit, compiler = (f"cuda-{part}-{version.replace('.', '-')}" for part in ("toolkit", "nvcc"))
+    is_packaged = node.facts.packages.keys() & {toolkit, compiler}
+    return [] if version in node.facts.toolkits and not is_packaged else [toolkit]

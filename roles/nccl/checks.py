@@ -16,7 +16,16 @@ from provision.api import (
     output,
 )
 
-from .role import ACS_UNIT, NO_PACKAGE, NO_PYTORCH, ONE_CARD, Settings, all_reduce, variables
+from .role import (
+    ACS_UNIT,
+    NO_PACKAGE,
+    NO_PYTORCH,
+    ONE_CARD,
+    Settings,
+    all_reduce,
+    is_packaged,
+    variables,
+)
 
 _LEAST_SHARED_MIB = 1024
 _LOGIND = "org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager"
@@ -28,8 +37,8 @@ print(version.value // 10000)
 """
 
 
-def test_library_loads(host: Host, stack: Stack) -> None:
-    if not stack.system_nccl:
+def test_library_loads(host: Host, node: Node, stack: Stack) -> None:
+    if not is_packaged(node, stack):
         not_applicable(NO_PACKAGE)
     expect("NCCL's major version", output(host, "python3 -c %s", _VERSION), "2")
 

@@ -1,6 +1,7 @@
 """NCCL's library, settings from the topology, its limits, and an all-reduce as proof."""
 
 import inspect
+import re
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -30,6 +31,7 @@ from provision.api import (
 from provision.api.cluster import nccl_variables
 from provision.payloads import pci_acs
 from provision.sizing.libraries import cuda_obstacle
+from provision.sizing.table import major
 
 from .peers import derive
 
@@ -62,6 +64,9 @@ def readings(settings: Settings) -> dict[str, list[str]]:
         "nccl_peer_access": ["nvidia-smi", "topo", "-p2p", "r"],
         "nccl_acs": ["python3", "-I", "-S", "-c", inspect.getsource(pci_acs), "show"],
     }
+    # apt's lists take a while to read, so they are asked only while the library is missing.
+    offers = "test -e /usr/include/nccl.h || apt-cache madison libnccl2 '^cuda-toolkit-[0-9-]+$'"
+    wanted["nccl_offers"] = ["sh", "-c", offers]
     if settings.clear_acs:
         wanted["nccl_hypervisor"] = ["systemd-detect-virt", "--vm"]
         wanted["nccl_passed_through"] = ["find", "/sys/bus/pci/drivers/vfio-pci", "-name", "*:*"]
@@ -72,10 +77,11 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
     if node.stack is None:
         yield NotApplicable("NCCL", NO_GPU)
         return
-    yield from _library(node, node.stack)
+    yield from _sources(node, node.stack)
     yield from _limits(node)
-    # Once the driver can tell the topology.
+    # Once the driver can tell the topology, and apt what NVIDIA's repository has.
     yield Stage.CARDS
+    yield from _library(node, node.stack)
     acs = list(_acs(node)) if settings.clear_acs else []
     yield from acs
     derived = derive(node, acs_cleared=settings.clear_acs)
@@ -109,25 +115,40 @@ def all_reduce(node: Node, settings: Settings) -> list[str] | None:
     return [f"{name}-python", *program] if name else None
 
 
-def _library(node: Node, stack: Stack) -> Iterator[Item]:
-    if not stack.system_nccl:
-        yield NotApplicable("the system's libnccl", NO_PACKAGE)
+def is_packaged(node: Node, stack: Stack) -> bool:
+    """NVIDIA builds none for some systems and toolkits. Until apt can tell, there may be one."""
+    if not (stack.system_nccl and stack.cuda):
+        return False
+    if stack.repository is None or "libnccl2" in node.facts.packages:
+        return True
+    offers = node.reading("nccl_offers")
+    apt_can_tell = f"cuda-toolkit-{stack.cuda.replace('.', '-')} " in offers
+    return not apt_can_tell or bool(re.search(rf"libnccl2 .*\+cuda{major(stack.cuda)}\.", offers))
+
+
+def _sources(node: Node, stack: Stack) -> Iterator[Item]:
+    if not (stack.system_nccl and stack.cuda):
+        return
+    toolkit = any(
+        name.startswith(("cuda-toolkit-", "nvidia-cuda-toolkit")) for name in node.facts.packages
+    )
+    yield Needs("the CUDA toolkit", "cuda", toolkit or bool(node.facts.toolkits))
+    if stack.repository is None:
+        yield DEBIAN_NON_FREE
     else:
-        toolkit = any(
-            name.startswith(("cuda-toolkit-", "nvidia-cuda-toolkit"))
-            for name in node.facts.packages
-        )
-        yield Needs("the CUDA toolkit", "cuda", toolkit)
-        if stack.repository is None:
-            yield DEBIAN_NON_FREE
-        else:
-            path = "/etc/apt/preferences.d/00-provision-nccl"
-            yield node.template("nccl/preferences.j2", path, cuda=stack.cuda)
-        if "libnccl2" not in node.facts.packages:
-            yield Space(1)
-        built_with = node.facts.packages.get("libnccl2", "").partition("+cuda")[2]
-        stranded = bool(built_with and cuda_obstacle(node.rig, stack.driver.branch, built_with))
-        yield Packages("NCCL", ["libnccl2", "libnccl-dev"], newest=node.upgrade or stranded)
+        path = "/etc/apt/preferences.d/00-provision-nccl"
+        yield node.template("nccl/preferences.j2", path, cuda=stack.cuda, major=major(stack.cuda))
+
+
+def _library(node: Node, stack: Stack) -> Iterator[Item]:
+    if not is_packaged(node, stack):
+        yield NotApplicable("the system's libnccl", NO_PACKAGE)
+        return
+    if "libnccl2" not in node.facts.packages:
+        yield Space(1)
+    built_with = node.facts.packages.get("libnccl2", "").partition("+cuda")[2]
+    stranded = bool(built_with and cuda_obstacle(node.rig, stack.driver.branch, built_with))
+    yield Packages("NCCL", ["libnccl2", "libnccl-dev"], newest=node.upgrade or stranded)
 
 
 def _limits(node: Node) -> Iterator[Item]:

@@ -8,6 +8,7 @@ from provision.agent.resources.fallback import Fallback, digest
 from provision.agent.resources.model_files import HOME, PROGRAM, USER
 from provision.agent.resources.restarting_service import RestartingService
 from provision.api import (
+    NO_GPU,
     Account,
     BadInput,
     Command,
@@ -63,7 +64,7 @@ def readings(settings: Settings) -> dict[str, Sequence[str]]:
 def resources(node: Node, settings: Settings) -> Iterator[Item]:
     library = node.stack.vllm if node.stack else None
     if library is None:
-        yield NotApplicable("vLLM", node.why_no_library)
+        yield NotApplicable("vLLM", node.stack.reasons["vllm"] if node.stack else NO_GPU)
         return
     yield node.payload("llm")
     proof = (*PROGRAM[1:], "try-cards")

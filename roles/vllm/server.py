@@ -107,6 +107,7 @@ class Server:
             supervisor=" ".join(supervisor),
             command=" ".join(map(_quoted, self.command())),
             folder=ENVIRONMENT,
+            cuda_path=node.cuda_path,
             home=HOME,
             user=USER,
         )
