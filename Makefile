@@ -7,7 +7,7 @@ LAB_PACKAGES := python3-venv mmdebstrap systemd-container slirp4netns iproute2 o
 TEST_PACKAGES := $(LAB_PACKAGES) git gcc libc6-dev pciutils stress-ng
 VM_PACKAGES := $(TEST_PACKAGES) qemu-system-x86 qemu-utils e2fsprogs ovmf
 
-.PHONY: demo test test-vm test-heavy bench lint docs lock
+.PHONY: demo test test-vm test-heavy test-gpu gpu-wheels bench lint docs lock
 
 demo:
 	@$(call set-up,$(LAB_PACKAGES))
@@ -24,6 +24,13 @@ test-vm:
 test-heavy:
 	@$(call set-up,$(TEST_PACKAGES),.venv/torch)
 	$(BIN)/pytest -m heavy
+
+# It installs nothing, so that it works offline. docs/test-gpu.md has its options, for ARGS.
+test-gpu:
+	python3 scripts/gpu_test $(ARGS)
+
+gpu-wheels: .tools/bin/uv
+	.tools/bin/python scripts/gpu_test/wheels.py .tools/bin/uv
 
 bench:
 	@$(call set-up,$(LAB_PACKAGES))

@@ -1,12 +1,14 @@
-"""Runs our load and gpu-burn, plain and with -tc, in turn on one idle card.
+"""Measures our load on one idle card, after gpu-burn, plain and with -tc, if that is given.
 
-    pytorch-python benchmarks/gpu_burn.py /path/to/gpu-burn/gpu_burn
+    pytorch-python benchmarks/gpu_burn.py [/path/to/gpu-burn/gpu_burn]
 
 It needs torch and nvidia-ml-py, and nothing else of ours installed. Exit 1: a target was missed.
+Exit 3: this PyTorch can't use the card.
 """
 
 import argparse
 import contextlib
+import functools
 import io
 import os
 import statistics
@@ -22,18 +24,18 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from provision.payloads.burnin.checker import seconds_for
-from provision.payloads.burnin.gpu_loads import Loads
+from provision.payloads.burnin.gpu_loads import Loads, why_unusable
 from provision.payloads.burnin.layout import SUSTAINED
 
 PASSES = 8
 
 
-def median_watts(card, work):
-    """Over the last two thirds, since gpu-burn spends its first seconds preparing."""
-    watts, done = [], threading.Event()
+def median_watts(card, work, seconds):
+    """Over the last two thirds of `seconds`: gpu-burn prepares first, and idles for 30 s after."""
+    watts, done, end = [], threading.Event(), time.monotonic() + seconds
 
     def sample():
-        while not done.wait(0.2):
+        while not watts or (not done.wait(0.2) and time.monotonic() < end):
             watts.append(pynvml.nvmlDeviceGetPowerUsage(card) / 1000)
 
     threading.Thread(target=sample, daemon=True).start()
@@ -75,51 +77,65 @@ def memory_rates(patterns, device):
     return 4 * PASSES * patterns.bytes / ours, 2 * len(pairs) * pairs[0][0].nbytes / plain
 
 
+def comparisons(card, program, seconds, device):
+    """Each as soon as it is known: its name, our value, the other, the unit and the target."""
+    watts = {}
+    for options in ([], ["-tc"]) if program else ():  # First, while the card's memory is free.
+        work = functools.partial(gpu_burn, program, options, seconds)
+        watts[" ".join(["gpu-burn", *options])], _ = median_watts(card, work, seconds)
+    loads = Loads(device)
+    loads.fill()
+    work = functools.partial(rate, lambda: loads.step(SUSTAINED, 1), seconds)
+    ours, checked = median_watts(card, work, seconds)
+    yield (
+        "power against the limit",
+        ours,
+        pynvml.nvmlDeviceGetEnforcedPowerLimit(card) / 1e3,
+        "W",
+        95,
+    )
+    for name, theirs in watts.items():
+        yield f"power against {name}", ours, theirs, "W", 100
+    bare = rate(lambda: bare_step(loads.products, device), seconds)
+    tera = loads.products.flops / 1e12
+    yield "checked against bare products", checked * tera, bare * tera, "TFLOPS", 90
+    loads.finish()
+    patterns, copy = memory_rates(loads.patterns, device)
+    yield "patterns against a plain copy", patterns / 1e9, copy / 1e9, "GB/s", 70
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("gpu_burn", type=Path, help="your own build of it")
+    parser.add_argument("gpu_burn", type=Path, nargs="?", help="your own build of it")
     parser.add_argument("--card", type=int, default=0, help="as nvidia-smi numbers it")
     parser.add_argument("--seconds", type=int, default=120, help="for each load")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     given = parser.parse_args()
-    if not os.access(given.gpu_burn, os.X_OK) or given.gpu_burn.is_dir():
+    program = given.gpu_burn and given.gpu_burn.resolve()
+    if program and (not os.access(program, os.X_OK) or program.is_dir()):
         parser.error(f"{given.gpu_burn} is not a program")
-    program, seconds, device = given.gpu_burn.resolve(), given.seconds, given.device
 
     pynvml.nvmlInit()
     card = pynvml.nvmlDeviceGetHandleByIndex(given.card)
     os.environ["CUDA_VISIBLE_DEVICES"] = pynvml.nvmlDeviceGetUUID(card)
-    limit = pynvml.nvmlDeviceGetEnforcedPowerLimit(card) / 1000
-    print(f"{pynvml.nvmlDeviceGetName(card)}, limit {limit:g} W, PyTorch {torch.__version__}")
+    show = functools.partial(print, file=sys.stdout, flush=True)
+    show(f"{pynvml.nvmlDeviceGetName(card)}, PyTorch {torch.__version__}")
+    if problem := why_unusable(given.device):
+        show(problem)
+        return 3
 
-    watts = {}
-    for options in ([], ["-tc"]):  # First, while the card's memory is free.
-        name = " ".join(["gpu-burn", *options])
-        watts[name], _ = median_watts(card, lambda o=options: gpu_burn(program, o, seconds))
-    with contextlib.redirect_stdout(io.StringIO()) as said:
-        loads = Loads(device)
-        loads.fill()
-        bare = rate(lambda: bare_step(loads.products, device), seconds)
-        ours, checked = median_watts(card, lambda: rate(lambda: loads.step(SUSTAINED, 1), seconds))
-        patterns, copy = memory_rates(loads.patterns, device)
-    if '"wrong"' in said.getvalue():
-        sys.exit(f"the card gave wrong results:\n{said.getvalue()[:2000]}")
-
-    tera = loads.products.flops / 1e12
-    rows = [
-        ("power against the limit", ours, limit, "W", 95),
-        *((f"power against {name}", ours, theirs, "W", 100) for name, theirs in watts.items()),
-        ("checked against bare products", checked * tera, bare * tera, "TFLOPS", 90),
-        ("patterns against a plain copy", patterns / 1e9, copy / 1e9, "GB/s", 70),
-    ]
     missed = False
-    for name, value, other, unit, target in rows:
-        percent = round(100 * value / other)
-        missed |= percent < target
-        word = "MISSED" if percent < target else "met"
-        print(
-            f"{name:32}{value:9.4g} of {other:<9.4g}{unit:7}{percent:4}%  target {target}%  {word}"
-        )
+    with contextlib.redirect_stdout(io.StringIO()) as said:
+        for name, value, other, unit, target in comparisons(
+            card, program, given.seconds, given.device
+        ):
+            if '"wrong"' in said.getvalue():
+                sys.exit(f"the card gave wrong results:\n{said.getvalue()[:2000]}")
+            percent = round(100 * value / other)
+            missed |= percent < target
+            word = "MISSED" if percent < target else "met"
+            figures = f"{value:9.4g} of {other:<9.4g}{unit:7}{percent:4}%"
+            show(f"{name:32}{figures}  target {target}%  {word}")
     return int(missed)
 
 

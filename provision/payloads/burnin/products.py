@@ -42,7 +42,7 @@ def _times(matrix: Any, vector: Any) -> Any:
     return torch.cat([rows.double() @ vector for rows in matrix.split(ROWS_AT_ONCE)])
 
 
-class _Freivalds:
+class Freivalds:
     """Checks a product in quadratic time, in FP64 on the CPU. NaN is near nothing."""
 
     def __init__(self, left: Any, right: Any, exact: bool) -> None:
@@ -53,8 +53,12 @@ class _Freivalds:
         self._expected = _times(left, _times(right, self._probe))
         self.slack = 0 if exact else TOLERANCE * (terms * order) ** 0.5
 
+    def residual(self, claimed: Any) -> float:
+        """How far the worst row is off. It is NaN if any entry is."""
+        return float((_times(claimed, self._probe) - self._expected).abs().max())
+
     def accepts(self, claimed: Any) -> bool:
-        return bool(((_times(claimed, self._probe) - self._expected).abs() <= self.slack).all())
+        return bool(self.residual(claimed) <= self.slack)
 
 
 class Products:
@@ -68,7 +72,7 @@ class Products:
         self.dense = self._anchor_both_ways(a, b)
         integers = (2, order, min(terms, EXACT_TERMS))
         a, b = torch.randint(-EXACT_ENTRY, EXACT_ENTRY + 1, integers, dtype=dtype)
-        exact = self._anchor(a.to(device), b.to(device).T, _Freivalds(a, b.T, exact=True))
+        exact = self._anchor(a.to(device), b.to(device).T, Freivalds(a, b.T, exact=True))
         self._cases = cycle([*self.dense * DENSE_PAIRS_TO_AN_EXACT, exact])
         self._verdicts: list[Any] = []
         self.seconds_each = seconds_for(lambda: self.queue(4), device) / 4
@@ -92,11 +96,11 @@ class Products:
     def _anchor_both_ways(self, a: Any, b: Any) -> list[Case]:
         card_a, card_b = a.to(self._device), b.to(self._device)
         return [
-            self._anchor(card_a, card_b.T, _Freivalds(a, b.T, exact=False)),
-            self._anchor(card_b, card_a.T, _Freivalds(b, a.T, exact=False)),
+            self._anchor(card_a, card_b.T, Freivalds(a, b.T, exact=False)),
+            self._anchor(card_b, card_a.T, Freivalds(b, a.T, exact=False)),
         ]
 
-    def _anchor(self, left: Any, right: Any, reference: _Freivalds) -> Case:
+    def _anchor(self, left: Any, right: Any, reference: Freivalds) -> Case:
         answer = torch.mm(left, right, out=self.result).clone()
         fetched = answer.to("cpu", copy=True)
         if not reference.accepts(fetched):

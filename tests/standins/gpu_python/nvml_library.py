@@ -31,6 +31,7 @@ ECC = {
 # What each query answers, from the card and the query's other arguments.
 QUERIES = {
     "GetUUID": lambda card, *_: card["uuid"],
+    "GetIndex": lambda card: card["index"],
     "GetName": lambda card, *_: card["name"],
     "GetSerial": lambda card, *_: card.get("serial"),
     "GetVbiosVersion": lambda card, *_: "94.02.42.00.A9",

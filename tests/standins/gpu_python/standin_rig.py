@@ -77,8 +77,12 @@ def address(index):
     return f"0000:{0x0A + index:02x}:00.0"
 
 
+def port(index):
+    return f"0000:00:{index + 1:02x}.1"
+
+
 def cards(rig):
     return [
-        {**RTX_3090, "uuid": uuid(n), "pci": address(n), "port": f"0000:00:{n + 1:02x}.1", **card}
+        {**RTX_3090, "index": n, "uuid": uuid(n), "pci": address(n), "port": port(n), **card}
         for n, card in enumerate(rig)
     ]

@@ -1,0 +1,172 @@
+"""The stages, in the order in which they run. To add one, write a function here."""
+
+import contextlib
+import json
+import math
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from provision.errors import Outcome
+from provision.payloads.burnin.gpu_children import Worker
+from provision.payloads.burnin.layout import EVENTS, SUSTAINED
+
+from . import wheels as packed_wheels
+from .run import CouldNotRun, Run
+from .workspace import CHECKOUT, PACKAGE
+
+_PAYLOADS = CHECKOUT / "provision/payloads"
+_PLAIN = "--format=csv,noheader,nounits"
+_POWER_RANGE = "power.default_limit,power.min_limit,power.max_limit"
+_JOBS = "--query-compute-apps=gpu_uuid,pid,process_name --format=csv,noheader"
+# What the product asks elsewhere than in the commands that the stages run. Each must succeed.
+_OUR_QUESTIONS = (
+    "-L",
+    "topo -p2p r",
+    "--query-gpu=uuid --format=csv,noheader",
+    "--query-gpu=persistence_mode --format=csv,noheader",
+    f"--query-gpu=uuid,power.limit,clocks.sm {_PLAIN}",
+    f"--query-gpu=uuid,pci.bus_id,{_POWER_RANGE},name {_PLAIN}",
+    f"--query-gpu=uuid,power.limit,{_POWER_RANGE},clocks.max.sm {_PLAIN}",
+    f"--query-gpu=clocks.max.sm,clocks.max.memory {_PLAIN}",
+    f"--query-gpu=clocks.sm,clocks.max.sm {_PLAIN}",
+)
+
+
+class Stage(NamedTuple):
+    name: str
+    work: Callable[[Run], None]
+    # Its deadline, within the default time limit.
+    seconds: int
+
+
+STAGES: list[Stage] = []
+
+
+def stage(seconds: int) -> Callable[[Callable[[Run], None]], None]:
+    return lambda work: STAGES.append(Stage(work.__name__.replace("_", "-"), work, seconds))
+
+
+@stage(seconds=30)
+def wheels(run: Run) -> None:
+    draft = run.workspace.folder / "unpacking"
+    try:
+        packed_wheels.unpack(draft)
+    except packed_wheels.Unusable as error:
+        raise CouldNotRun(str(error)) from None
+    draft.rename(run.workspace.libraries)
+    run.judge(run.controller("-m", "provision", "--version"))
+
+
+@stage(seconds=50)
+def driver(run: Run) -> None:
+    if run.wait(run.module("ask_nvml", "everything")):
+        run.outcomes.append(Outcome.NOT_PROVEN)
+    for question in _OUR_QUESTIONS:
+        if status := _ask_smi(run, question)[0]:
+            run.say(f"nvidia-smi {question} exited with {status}.")
+        run.outcomes.append(Outcome.FAILED if status else Outcome.WELL)
+    _record_smi(run, "", "--version", "nvlink --errorcounters")
+
+
+@stage(seconds=40)
+def inspect(run: Run) -> None:
+    saved = run.folder / "saved"
+    run.judge(run.provision("inspect", "localhost", "--save", saved))
+    run.judge(run.provision("inspect", "--from", saved, "--json", output="verdict.json"))
+
+
+@stage(seconds=80)  # The first import of PyTorch can be very slow.
+def detection(run: Run) -> None:
+    uuids = [card["uuid"] for card in run.idle_cards()]
+    visible = {"CUDA_VISIBLE_DEVICES": ",".join(uuids)}
+    run.judge(run.start(run.workspace.python, _PAYLOADS / "cuda_probe.py", env=visible))
+    run.judge(run.controller("-m", f"{PACKAGE.name}.facts", run.folder / "facts.json", *uuids))
+    run.judge(run.start(run.workspace.python, _PAYLOADS / "torch_probe.py", env=visible))
+
+
+@stage(seconds=280)
+def burn_in(run: Run) -> None:
+    run.idle_cards()
+    burning = run.provision("burnin", "start", "localhost", f"--duration={run.options.burn_in}s")
+    run.module("ask_nvml", "watch", run.seconds)
+    while burning.poll() is None and not _is_sustained(run):
+        run.sleep(0.5)
+    if burning.poll() is None:
+        run.sleep(run.options.burn_in / 6)
+        run.wait(run.module("ask_nvml", "everything"))
+        with contextlib.suppress(CouldNotRun):  # A burn-in needs no nvidia-smi.
+            _record_smi(run, "", "-q", "-q -x", _JOBS, "dmon -c 3")
+    run.judge(burning)
+
+
+@stage(seconds=30)
+def report(run: Run) -> None:
+    run.judge(run.provision("burnin", "report", "localhost", "--out", run.folder))
+    for saved in run.folder.glob("localhost-*"):
+        saved.rename(run.folder / "run")
+    if not (run.folder / "run/report.html").exists():
+        raise CouldNotRun("no report was written")
+
+
+@stage(seconds=90)
+def links(run: Run) -> None:
+    run.idle_cards()
+    duration = f"--duration={math.ceil(run.options.load / 2)}s"
+    run.judge(run.provision("bench", "localhost", "links", duration, "--json", output="links.json"))
+    for found in json.loads((run.folder / "links.json").read_text() or "{}").values():
+        run.say(*(json.dumps(figure) for figure in found.get("figures", [found])))
+
+
+@stage(seconds=80)
+def load_benchmark(run: Run) -> None:
+    options = (
+        f"--card={run.idle_cards()[0]['index']}",
+        f"--seconds={math.ceil(2 * run.options.load)}",
+    )
+    run.judge(run.start(run.workspace.python, CHECKOUT / "benchmarks/gpu_burn.py", *options))
+
+
+@stage(seconds=60)
+def checkers(run: Run) -> None:
+    _on_first_card(run, "checkers")
+
+
+@stage(seconds=40)
+def exchange(run: Run) -> None:
+    _on_first_card(run, "exchange", **Worker.ENVIRONMENT)
+
+
+@stage(seconds=90)
+def number_types(run: Run) -> None:
+    _on_first_card(run, "number_types")
+
+
+def _on_first_card(run: Run, measurement: str, **env: str) -> None:
+    env["CUDA_VISIBLE_DEVICES"] = run.idle_cards()[0]["uuid"]
+    run.judge(run.module("on_card", measurement, run.options.load, env=env))
+
+
+def _is_sustained(run: Run) -> bool:
+    events = run.workspace.runs / "latest" / EVENTS
+    return events.exists() and f'"{SUSTAINED}"' in events.read_text()
+
+
+def _ask_smi(run: Run, question: str) -> tuple[int, str]:
+    """Its exit status and its output, both of which the recorder keeps."""
+    smi, answer = run.workspace.python.with_name("nvidia-smi"), run.folder / "answer.txt"
+    if not smi.exists():
+        raise CouldNotRun("there is no nvidia-smi")
+    try:
+        status = run.wait(run.start(smi, *question.split(), output=answer.name))
+        return status, answer.read_text("utf-8", errors="replace")
+    finally:
+        answer.unlink()
+
+
+def _record_smi(run: Run, *questions: str) -> None:
+    """These, and every field that the driver knows but those that identify something."""
+    fields = re.findall(r'(?m)^"([\w.]+)"', _ask_smi(run, "--help-query-gpu")[1])
+    asked = ",".join(field for field in fields if not re.search("serial|guid|hostname", field))
+    for question in (f"--query-gpu={asked} --format=csv", *questions):
+        _ask_smi(run, question)
