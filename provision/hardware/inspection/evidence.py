@@ -32,7 +32,7 @@ _COMPLAINTS = {
 }
 _UNAVAILABLE = re.compile(
     r"(?m)^.*(: not installed|: (command )?not found|Command '\S+' not found"
-    r"|read kernel buffer failed|^-- No entries --).*"
+    r"|read kernel buffer failed|^-- No entries --|Cannot find any working access method).*"
 )
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0e-\x1f\ufffd]")
 _KERNEL_LINE = re.compile(
