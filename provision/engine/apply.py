@@ -8,6 +8,7 @@ from provision.engine import (
     access,
     burn_in,
     gpu_containers,
+    guarded,
     identity,
     new_kernel,
     quiet,
@@ -81,9 +82,10 @@ class Application:
 
     def _is_as_planned(self, stages: Sequence[Stage]) -> bool:
         """Whether the plan's probes still hold for these stages, and found nothing to do."""
-        return self._session.node is self._planned_for and not any(
-            change.stage in stages or change.action == "withdraw" for change in self.plan.changes
-        )
+        if self._session.node is not self._planned_for:
+            return False
+        keys = {step.resource.key for step in self._session.blueprint.steps if step.stage in stages}
+        return not any(c.key in keys or c.action == "withdraw" for c in self.plan.changes)
 
     def _stage(self, *stages: Stage, prove: Door | None = None) -> None:
         """With a door to prove, under the guard."""
@@ -94,15 +96,17 @@ class Application:
         self._consents.obtain([*blueprint.consents, *gpu_containers.consents(session.node.facts)])
         changes_before = session.report.changes
         steps = [step for step in blueprint.steps if step.stage in stages]
+        # Unguarded stages withdraw together, so that a service stops before its unit file goes.
+        withdrawing = stages if prove else [stage for stage in Stage if not stage.guarded]
+        if Stage.ACCESS in stages:
+            steps += self._reloads_after_withdrawal()
         uploads.send(session, blueprint, steps)
+        if quiet.applies(session):
+            # They may have begun during a long install.
+            changes, _ = session.compare(blueprint.batch(steps, withdrawing))
+            self._consents.obtain(quiet.for_changes(session, changes, self._planned_for.facts))
         if prove is None:
-            # Withdrawn together, so that a service stops before an earlier stage's unit file goes.
-            unguarded = [stage for stage in Stage if not stage.guarded]
-            if quiet.applies(session):
-                # They may have begun during a long install.
-                changes, _ = session.compare(blueprint.batch(steps, unguarded))
-                self._consents.obtain(quiet.for_changes(session, changes))
-            session.call("apply", **self._batch(blueprint, steps, unguarded), guard_token=None)
+            self._in_order(blueprint, steps, withdrawing)
         else:
             # These shut nobody out, and the guard can't undo anything while one downloads.
             downloads = [step for step in steps if isinstance(step.resource, Packages)]
@@ -112,6 +116,28 @@ class Application:
             access.apply_guarded(session, self._batch(blueprint, rest, stages), prove)
         if session.report.changes != changes_before:
             session.read_facts()
+
+    def _in_order(
+        self, blueprint: Blueprint, steps: list[Step], withdrawing: Sequence[Stage]
+    ) -> None:
+        """Apply an unguarded stage, with the guard armed around the steps that need it."""
+        session = self._session
+        for under_guard, part in guarded.batches(steps):
+            batch, withdrawing = self._batch(blueprint, part, withdrawing), []
+            if under_guard and session.dialer:
+                access.apply_guarded(session, batch, session.dialer.door)
+            else:
+                session.call("apply", **batch, guard_token=None)
+
+    def _reloads_after_withdrawal(self) -> list[Step]:
+        """The guarded handlers of later stages, so that a login proves a withdrawal's effect."""
+        planned = [change for change in self.plan.changes if change.stage == Stage.ACCESS]
+        if not any(change.action == "withdraw" for change in planned):
+            return []
+        pending = {change.key for change in planned if change.action == "settle"}
+        pending -= {change.key for change in planned if change.action != "settle"}
+        steps = self._session.blueprint.steps
+        return [step for step in steps if step.guarded and step.resource.key in pending]
 
     def _batch(
         self, blueprint: Blueprint, steps: list[Step], stages: Sequence[Stage]

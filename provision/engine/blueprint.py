@@ -23,20 +23,13 @@ from provision.api import (
 )
 from provision.api.firewall import still_needed
 from provision.api.items import Owed
+from provision.engine import guarded
 from provision.engine.placing import refuse_rivalry
 from provision.engine.roles import Role
 from provision.errors import ProvisionError
 from provision.sizing.stack import supported_systems
 
 _SPARE_GIGABYTES = 1
-# Guarded, whichever role writes them and whatever stage it names.
-_ACCESS_FILES = (
-    "/etc/ssh/",
-    "/etc/sudoers",
-    "/etc/pam.d/",
-    "/etc/security/access",
-    "/etc/netplan/",
-)
 
 
 @dataclass(frozen=True)
@@ -44,6 +37,13 @@ class Step:
     role: str
     stage: Stage
     resource: Resource
+    # Whether it runs under the guard, in its place in a stage that is otherwise unguarded.
+    guarded: bool = False
+
+    @property
+    def recorded_stage(self) -> Stage:
+        """For the plan and the ledger: a guarded step is withdrawn under the guard too."""
+        return Stage.ACCESS if self.guarded else self.stage
 
 
 @dataclass
@@ -93,7 +93,7 @@ class Blueprint:
                 {
                     "resource": step.resource.to_wire(),
                     "role": step.role,
-                    "stage": step.stage,
+                    "stage": step.recorded_stage,
                     "owes": owes[step.resource.key],
                 }
                 for step in steps
@@ -113,7 +113,9 @@ def draw(node: Node, roles: Sequence[Role]) -> Blueprint:
     refuse_rivalry(blueprint.claims)
     resources = (step.resource for step in blueprint.steps)
     blueprint.consents = still_needed(blueprint.consents, node, resources)
-    blueprint.steps.sort(key=lambda step: list(Stage).index(step.stage))
+    blueprint.steps = sorted(
+        guarded.marked(blueprint.steps, node.login), key=lambda step: list(Stage).index(step.stage)
+    )
     free = node.facts.free_bytes // 10**9
     if blueprint.gigabytes and free < blueprint.gigabytes + _SPARE_GIGABYTES:
         raise ProvisionError(
@@ -142,8 +144,7 @@ def _add(blueprint: Blueprint, role: str, items: Iterable[Item], running: Sequen
             case Stage():
                 stage = item
             case Resource():
-                risky = item.name.startswith(_ACCESS_FILES) and not stage.guarded
-                _claim(blueprint, Step(role, Stage.ACCESS if risky else stage, item))
+                _claim(blueprint, Step(role, stage, item))
             case Needs():
                 _require(item, running)
             case Consent():

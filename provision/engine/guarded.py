@@ -1,28 +1,43 @@
-"""What a site's role changes under the guard, since it could shut the user out."""
+"""Which steps run under the timed guard, whichever role has them.
 
+The guard is for what could cut the open connection: sshd, the network and the firewalls. It also
+covers sudo, PAM, keys and the login's account, so that the node mends those by itself if the
+controller dies. Any other change is proven by the fresh login at the end of the run.
+"""
+
+import itertools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from provision.agent.resources.apt_repository import AptRepository
 from provision.agent.resources.attributes import Attributes
+from provision.agent.resources.boot_sysctl import BootSysctl
 from provision.agent.resources.command import Command
 from provision.agent.resources.directory import Directory
-from provision.agent.resources.group import Group
 from provision.agent.resources.handler import Handler
 from provision.agent.resources.membership import Membership
-from provision.agent.resources.packages import Packages
 from provision.agent.resources.resource import Resource
 from provision.agent.resources.service import Service
 from provision.agent.resources.sshd import Sshd
 from provision.agent.resources.unit import Unit
 from provision.agent.resources.user import User
+from provision.api import Login, Stage
 from provision.errors import ProvisionError
 
-_PATHS = re.compile(
-    r"/etc/(ssh/|sudoers|pam\.d/|security/|netplan/|network/|systemd/network/|NetworkManager/"
-    r"|(passwd|shadow|group|nsswitch\.conf|hosts\.allow|hosts\.deny|nologin|nftables\.conf)/$"
-    r"|ufw/|iptables/|default/(ssh|ufw)/|systemd/system/sshd?\.)|.*/\.ssh/|/(root|home/[^/]+)/$"
+if TYPE_CHECKING:
+    from provision.engine.blueprint import Step
+
+_CONNECTION = re.compile(
+    r"/etc/(ssh/|netplan/|network/|NetworkManager/|ufw/|iptables/|nftables\.conf/$"
+    # A .link file only names a card, at the next boot.
+    r"|systemd/network/(?!.*\.link/$)|default/(ssh|ufw)/|systemd/system/sshd?\.)"
     r"|/proc/sys/net/ipv[46]/conf/(all|default)/(disable_ipv6|rp_filter)/$"
+)
+_LOGIN = re.compile(
+    r"/etc/(sudoers|pam\.d/|security/access"
+    r"|(passwd|shadow|group|nsswitch\.conf|hosts\.allow|hosts\.deny|nologin)/$)"
+    r"|.*/\.ssh/|/(root|home/[^/]+)/$"
 )
 _FIREWALLS = r"nftables|ufw|firewalld|netfilter-persistent"
 _UNITS = re.compile(rf"(sshd?|systemd-networkd|networking|NetworkManager|{_FIREWALLS})(\.\w+)?")
@@ -33,14 +48,64 @@ _OF_THE_NETWORK = re.compile(
     r"|NetworkManager/system-connections/|iptables/rules\.v[46]$|ufw/.*\.(rules|conf)$"
     r"|default/ufw$)"
 )
-_APT_SOURCES = ("/etc/apt/sources.list", "/etc/apt/preferences")
-# What a guarded step may rely on an earlier one for.
-_GROUNDWORK = (Packages, Group, User, Membership)
-_REACTIONS = (Handler, Command, Sshd)
 
 
 def controls_access(path: str) -> bool:
-    return bool(_PATHS.match(f"{path}/"))
+    return bool(_CONNECTION.match(f"{path}/") or _LOGIN.match(f"{path}/"))
+
+
+def marked(steps: Sequence["Step"], login: Login | None) -> list["Step"]:
+    """The same steps, with `guarded` set on those that need it outside the guarded stages."""
+    accounts = (login.user, login.configured_user) if login else ()
+    resources = [step.resource for step in steps if not step.stage.guarded]
+    keys = {resource.key for resource in resources if _is_risky(resource, accounts)}
+    # A login proves nothing until a change has taken effect, so a file and what loads it go
+    # into one batch: that of the first stage to load it.
+    stages: dict[str, Stage] = {}
+    for step in steps:
+        triggers = {trigger.key for trigger in step.resource.triggers()}
+        loads_one = isinstance(step.resource, Command) and triggers & keys
+        if not step.stage.guarded and (step.resource.key in keys or loads_one):
+            keys |= {step.resource.key, *triggers}
+            stages = dict.fromkeys(triggers, step.stage) | stages
+    # Or the next boot would bring back a value that the guard has undone.
+    sysctl_roles = {s.role for s in steps if s.resource.key in keys and _is_sysctl(s.resource)}
+    keys |= {s.resource.key for s in steps if s.role in sysctl_roles and _is_sysctl(s.resource)}
+    return [
+        replace(step, guarded=True, stage=stages.get(step.resource.key, step.stage))
+        if step.resource.key in keys and not step.stage.guarded
+        else step
+        for step in steps
+    ]
+
+
+def batches(steps: Sequence["Step"]) -> Iterator[tuple[bool, list["Step"]]]:
+    """One stage's steps in their order, each batch with whether it runs under the guard.
+
+    A guarded batch reaches from a role's first guarded step to its last, and to any handler of
+    theirs. The first batch is unguarded, and may be empty.
+    """
+    last_of_role = {step.role: n for n, step in enumerate(steps) if step.guarded}
+    last_reaction = {
+        trigger.key: n
+        for n, step in enumerate(steps)
+        if step.guarded
+        for trigger in step.resource.triggers()
+    }
+    under_guard, reach = [], -1
+    for n, step in enumerate(steps):
+        if step.guarded:
+            reach = max(reach, last_of_role[step.role], last_reaction.get(step.resource.key, n))
+        under_guard.append(n <= reach)
+    if not steps or under_guard[0]:
+        yield False, []
+    for guarded, pairs in itertools.groupby(zip(under_guard, steps, strict=True), lambda p: p[0]):
+        yield guarded, [step for _, step in pairs]
+
+
+def _is_sysctl(resource: Resource) -> bool:
+    at_boot = isinstance(resource, BootSysctl)
+    return at_boot or resource.name.startswith(("/proc/sys/", "/etc/sysctl."))
 
 
 def sshd_restart(role: str, resources: Sequence[Resource]) -> list[Sshd]:
@@ -83,31 +148,6 @@ def _is_sshd(unit: str) -> bool:
 def _contents_under(paths: re.Pattern[str], resources: Sequence[Resource]) -> list[Resource]:
     found = (resource for resource in resources if paths.match(resource.name))
     return [resource for resource in found if not isinstance(resource, Directory | Attributes)]
-
-
-def guarded_keys(resources: Sequence[Resource], accounts: Collection[str]) -> set[str]:
-    """`accounts` are those that provision logs in with."""
-    keys = {resource.key for resource in resources if _is_risky(resource, accounts)}
-    if not keys:
-        return keys
-    # A login proves nothing until the change has taken effect, so both go in one batch.
-    for resource in resources:
-        triggers = {trigger.key for trigger in resource.triggers()}
-        if resource.key in keys or (isinstance(resource, Command) and triggers & keys):
-            keys |= {resource.key, *triggers}
-    risky = [r for r in resources if r.key in keys and not isinstance(r, _REACTIONS)]
-    has_own_source = False
-    for resource in resources[: resources.index(risky[-1])] if risky else ():
-        has_own_source |= isinstance(resource, AptRepository)
-        has_own_source |= resource.name.startswith(_APT_SOURCES)
-        if has_own_source and isinstance(resource, Packages):
-            continue  # it can't be installed ahead of its repository
-        holds_one = isinstance(resource, Directory) and any(
-            other.name.startswith(f"{resource.name}/") for other in risky
-        )
-        if holds_one or isinstance(resource, _GROUNDWORK):
-            keys.add(resource.key)
-    return keys
 
 
 def _is_risky(resource: Resource, accounts: Collection[str]) -> bool:

@@ -1,12 +1,14 @@
 """Where the steps of a site's role go in a run, and which of them need consent."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from provision.agent.resources.absent_packages import AbsentPackages
+from provision.agent.resources.kernel_value import KernelValue
 from provision.agent.resources.user import User
 from provision.api import Consent, Harm, Item, Node, Resource, Stage
-from provision.engine.guarded import guarded_keys, refuse_unprovable, sshd_restart
+from provision.engine.guarded import refuse_unprovable, sshd_restart
 from provision.engine.roles import ORDER
 from provision.errors import ProvisionError
 
@@ -19,20 +21,13 @@ _EDITS = ("line:", "link:", "absence:", "attributes:", "upload:", "text-block:")
 
 def placed(role: str, items: Sequence[Item], node: Node, stage: Stage) -> Iterator[Item]:
     """`stage` holds until the role names another."""
-    login = node.login
-    accounts = (login.user, login.configured_user) if login else ()
     resources = [item for item in items if isinstance(item, Resource)]
     refuse_unprovable(resources)
-    restart = sshd_restart(role, resources)
-    guarded = guarded_keys([*resources, *restart], accounts)
     yield stage
-    for item in (*items, *restart):
-        if isinstance(item, Stage):
-            stage = item
-        if guarded and isinstance(item, Resource) and item.key in guarded and not stage.guarded:
-            yield from (Stage.ACCESS, item, stage)
-        else:
-            yield item
+    for item in (*items, *sshd_restart(role, resources)):
+        if isinstance(item, KernelValue) and item.name.startswith("/proc/sys/"):
+            item = replace(item, required=True)
+        yield item
         if isinstance(item, AbsentPackages | User):
             yield from _consents(item, node)
 

@@ -25,7 +25,7 @@ def make_plan(session: Session, *, may_reboot: bool) -> Plan:
     found, owed = session.compare(blueprint.batch(blueprint.steps, list(Stage)))
     reboots = sorted({*owed, *blueprint.reboots_due, *new_kernel.reboots(node.facts, found)})
     consents = identity.consents(session, node.facts.identity)
-    consents += [*blueprint.consents, *quiet.for_changes(session, found)]
+    consents += [*blueprint.consents, *quiet.for_changes(session, found, node.facts)]
     changes = [change for change in found if change.action != "inapplicable"]
     remarks = [*remarks_of(blueprint), *_skipped(session), *_inapplicable(found)]
     if changes:

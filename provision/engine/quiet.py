@@ -1,8 +1,8 @@
 """What a run would do that quiet hours hold back."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from provision.api import Consent, Stage
+from provision.api import Consent, Facts, Stage
 from provision.engine.consent import in_quiet_hours
 from provision.engine.reports import Change
 from provision.engine.roles import ORDER
@@ -16,8 +16,9 @@ def applies(session: Session) -> bool:
     return bool(in_quiet_hours(session, "", _LEAD_SECONDS))
 
 
-def for_changes(session: Session, changes: Iterable[Change]) -> list[Consent]:
-    subjects = dict.fromkeys(change.subject for change in changes if _interrupts(change))
+def for_changes(session: Session, changes: Iterable[Change], before_run: Facts) -> list[Consent]:
+    held = (change for change in changes if interrupts(change, before_run.ledger_roles))
+    subjects = dict.fromkeys(change.subject for change in held)
     return [
         consent
         for subject in subjects
@@ -29,22 +30,25 @@ def for_reboot(session: Session) -> list[Consent]:
     return in_quiet_hours(session, "reboot", _LEAD_SECONDS)
 
 
-def _interrupts(change: Change) -> bool:
+def interrupts(change: Change, installed_roles: Collection[str]) -> bool:
     """Starting what is down, or adding what wasn't there, interrupts nothing."""
-    if change.role not in ORDER:
-        return _site_interrupts(change)
-    if change.stage != Stage.SERVICES or change.key.startswith("command:"):
-        return False
-    if change.action == "fix":
-        return not (change.is_new or change.key.startswith("service:"))
-    return change.action in ("settle", "withdraw")
-
-
-def _site_interrupts(change: Change) -> bool:
-    """A site's steps share the stage of our services only to come after them."""
-    if Stage(change.stage).guarded:
-        return False
+    kind, is_builtin = change.key.partition(":")[0], change.role in ORDER
+    if kind == "command":
+        # Ours are proofs and builds. A site's may restart anything.
+        return not is_builtin
+    if is_builtin and change.stage == Stage.SERVICES:
+        is_start = change.is_new or kind == "service"
+        return change.action in ("settle", "withdraw") or (change.action == "fix" and not is_start)
+    if change.action == "settle":
+        # The first set-up of the system's own services, such as sshd, holds up nobody's work.
+        return not is_builtin or (_is_restart(change) and change.role in installed_roles)
     if change.action == "withdraw":
-        return change.key.startswith(("service:", "unit:"))
-    stops = change.key.startswith("unit:") and change.differences.get("state", ("", ""))[1]
-    return change.action == "settle" or stops == "stopped"
+        return kind in ("service", "unit")
+    if kind == "unit":
+        return change.differences.get("state", ("", ""))[1] == "stopped"
+    # A package's own scripts restart its service when it is upgraded, and stop it when it goes.
+    return kind in ("packages", "absent-packages") and not (is_builtin or change.is_new)
+
+
+def _is_restart(change: Change) -> bool:
+    return change.note == "restart" or change.key.startswith("handler:restart ")

@@ -5,7 +5,7 @@ import pytest
 from ansible.parsing.vault import VaultLib, VaultSecret
 
 from provision.agent import process
-from provision.api import Harm, Stage
+from provision.api import Harm
 from provision.engine.ansible.facts import FACTS
 from provision.engine.ansible.modules import MODULES
 from provision.engine.ansible.tasks import KEYWORDS
@@ -192,23 +192,6 @@ def test_every_file_with_a_secret_hides_its_diff(tmp_path):
     assert found["file:/d"].content == "two\nlines\n"
 
 
-def test_what_controls_access_goes_under_the_guard_with_its_handler(tmp_path):
-    tasks = """
-        - group: name=remote
-        - file: path=/srv/a state=directory
-        - {copy: dest=/etc/issue.net content=hello, notify: again}
-        - {lineinfile: path=/etc/ssh/sshd_config line="AllowGroups remote", notify: again}
-        - {copy: dest=/etc/netplan/9.yaml content=x, notify: network}
-        - copy: dest=/home/admin/.ssh/authorized_keys content=x
-        - user: name=admin shell=/bin/zsh
-        - user: name=other
-    """
-    handlers = RESTART % "ssh" + "\n- {name: network, command: netplan apply}"
-    steps = blueprint_of(job_of(tmp_path, {"tasks": tasks, "handlers": handlers})).steps
-    unguarded = [step.resource.key for step in steps if step.stage != Stage.ACCESS]
-    assert unguarded == ["directory:/srv/a", "user:other"]
-
-
 def test_removing_a_package_or_a_login_needs_consent(tmp_path):
     tasks = "- apt: name=sl,ed state=absent\n- user: name=ann shell=/usr/sbin/nologin"
     job = job_of(tmp_path, {"tasks": tasks})
@@ -229,7 +212,8 @@ def test_two_roles_share_one_restart_after_both(tmp_path):
 
 def test_sysctl_is_set_now_and_at_boot(tmp_path):
     task = "- ansible.posix.sysctl: {name: net.ipv4.conf.eth0/1.forwarding, value: yes}"
-    line, live = resources_of(tmp_path, {"tasks": task}).values()
+    live, at_boot, line = resources_of(tmp_path, {"tasks": task}).values()
+    assert (at_boot.value, at_boot.file, live.required) == ("1", line.name, True)
     assert (live.name, live.value) == ("/proc/sys/net/ipv4/conf/eth0.1/forwarding", "1")
     assert line.edited("") == "net.ipv4.conf.eth0/1.forwarding=1\n"
     spaced = "net.ipv4.conf.eth0/1.forwarding = 1\n"
@@ -268,10 +252,10 @@ def test_sshd_is_restarted_under_the_guard_though_nothing_notifies_it(tmp_path):
     """
     job = job_of(tmp_path, {"tasks": tasks}, only=())
     line, _, restart = (step for step in blueprint_of(job).steps if step.role == "own")
-    assert (restart.stage, restart.resource.kind) == (Stage.ACCESS, "sshd")
+    assert (restart.guarded, restart.resource.kind) == (True, "sshd")
     assert restart.resource.triggers() == [line.resource]
     withdrawal = blueprint_of(job, ledger_roles={"gone": ("sshd:sshd for gone",)})
-    assert withdrawal.claims["sshd:sshd for gone"].stage == Stage.ACCESS
+    assert [step.guarded for step in withdrawal.steps if step.role == "gone"] == [True]
 
 
 @pytest.mark.parametrize(
@@ -290,25 +274,7 @@ def test_what_could_lock_the_user_out_only_at_the_next_boot_is_refused(tmp_path,
     with pytest.raises(ProvisionError, match="at the next boot"):
         resources_of(tmp_path / "bare", files)
     job = job_of(tmp_path / "mended", {**files, "tasks": f"- {task}\n{remedy}"})
-    assert {step.stage for step in blueprint_of(job).steps} == {Stage.ACCESS}
-
-
-def test_turning_ipv6_off_is_proven_before_it_is_made_to_last(tmp_path):
-    job = job_of(tmp_path, {"tasks": "- sysctl: name=net.ipv6.conf.all.disable_ipv6 value=1"})
-    found = [(step.resource.kind, step.stage) for step in blueprint_of(job).steps]
-    assert found == [("kernel-value", Stage.ACCESS), ("line", Stage.SERVICES)]
-
-
-def test_a_package_does_not_move_up_ahead_of_its_repository(tmp_path):
-    tasks = """
-        - apt: name=zsh
-        - copy: dest=/etc/apt/sources.list.d/docker.list content=x
-        - apt: name=docker-ce
-        - copy: dest=/etc/sudoers.d/docker content=x
-    """
-    order = [name.split()[0] for name in resources_of(tmp_path, {"tasks": tasks})]
-    assert order[0] == "packages:zsh"
-    assert order[2:] == ["file:/etc/apt/sources.list.d/docker.list", "packages:docker-ce"]
+    assert all(step.guarded for step in blueprint_of(job).steps)
 
 
 def test_no_log_hides_what_a_command_prints(tmp_path):

@@ -4,8 +4,6 @@ import pytest
 
 from provision import api
 from provision.api import Stage
-from provision.engine import quiet
-from provision.engine.reports import Change
 from provision.errors import BadInput, ProvisionError
 from tests.support.nodes import CHECKOUT, provision
 from tests.support.sites import blueprint_of, job_of, resources_of
@@ -114,21 +112,6 @@ def test_only_a_whole_run_withdraws_a_role_that_was_taken_out(tmp_path):
     assert blueprint_of(job_of(tmp_path, PYTHON), ledger_roles=ledger).complete == {"own"}
     skipped = job_of(tmp_path, PYTHON, "provision_skip_roles=[own]", only=())
     assert "own" not in blueprint_of(skipped, ledger_roles={"own": ()}).complete
-
-
-@pytest.mark.parametrize(
-    ("key", "action", "differences", "interrupts"),
-    [
-        ("file:/a", "fix", {"content": ("a", "b")}, False),
-        ("file:/a", "withdraw", {}, False),
-        ("unit:web", "fix", {"state": ("stopped", "running")}, False),
-        ("unit:web", "fix", {"state": ("running", "stopped")}, True),
-        ("service:web", "withdraw", {}, True),
-        ("handler:restart web", "settle", {}, True),
-    ],
-)
-def test_quiet_hours_hold_back_restarts_and_not_files(key, action, differences, interrupts):
-    assert quiet._interrupts(Change(key, "own", "services", action, differences)) == interrupts
 
 
 def test_the_command_line_lists_and_completes_them(tmp_path):

@@ -1,10 +1,12 @@
+import difflib
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from provision.agent.resources.resource import Inapplicable, Resource, State
+from provision.agent.process import StepError
+from provision.agent.resources.resource import Inapplicable, NotKnownYet, Resource, State
 
 
 @dataclass(frozen=True)
@@ -12,6 +14,8 @@ class KernelValue(Resource):
     """The live value of the files under /proc/sys or /sys that the pattern `name` matches."""
 
     value: str
+    # Whether a kernel without it is an error: somebody has typed its name.
+    required: bool = field(default=False, compare=False)
 
     kind = "kernel-value"
     shared = True
@@ -21,6 +25,8 @@ class KernelValue(Resource):
 
     def probe(self) -> State:
         paths = _matches(self.name)
+        if self.required and not paths:
+            require_sysctl(self.name)
         if not paths:
             raise Inapplicable("this kernel doesn't have it")
         if not os.access(paths[0], os.W_OK):
@@ -32,6 +38,8 @@ class KernelValue(Resource):
         }
 
     def fix(self) -> None:
+        if self.required and not _matches(self.name):
+            require_sysctl(self.name, now=True)
         for path in _matches(self.name):
             path.write_text(self.value)
 
@@ -44,6 +52,37 @@ class KernelValue(Resource):
         for path in _matches(name):
             if str(path) in before:
                 path.write_text(before[str(path)])
+
+
+def sysctl_path(name: str) -> str:
+    """As in sysctl.d, the first separator decides which of the two is meant as one."""
+    slashed = re.match(r"[^.]*/", name)
+    return f"/proc/sys/{name if slashed else name.translate(str.maketrans('./', '/.'))}"
+
+
+def require_sysctl(path: str, *, now: bool = False) -> None:
+    """Raises unless the kernel has it. Until `now`, an earlier step may still load its module."""
+    if Path(path).is_file():
+        return
+    meant = _near_miss(Path(path))
+    if not meant and path.startswith("/proc/sys/net/") and Path("/run/systemd/container").exists():
+        raise Inapplicable("a container sees only some of the network's sysctls")
+    if not (meant or now):
+        raise NotKnownYet("this kernel doesn't have it, unless an earlier step loads its module")
+    advice = f'Did you mean "{meant}"?' if meant else "Check its name, or load its module first."
+    raise StepError(f"this kernel has no such sysctl. {advice}")
+
+
+def _near_miss(path: Path) -> str | None:
+    """Names that differ in digits alone, as eth0 and eth1 do, are different things."""
+    found = Path("/")
+    for part in path.parts[1:]:
+        if not (found / part).exists():
+            names = [entry.name for entry in found.glob("*")]
+            others = [name for name in names if re.sub(r"\d", "", name) != re.sub(r"\d", "", part)]
+            part = next(iter(difflib.get_close_matches(part, others, 1, 0.9)), part)
+        found /= part
+    return ".".join(found.parts[3:]) if found.is_file() else None
 
 
 def _matches(pattern: str) -> list[Path]:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from provision.agent.resources.absent_packages import AbsentPackages
+from provision.agent.resources.boot_sysctl import BootSysctl
 from provision.agent.resources.command import Command
 from provision.agent.resources.group import Group
 from provision.agent.resources.handler import DAEMON_RELOAD, Handler
-from provision.agent.resources.kernel_value import KernelValue
+from provision.agent.resources.kernel_value import KernelValue, sysctl_path
 from provision.agent.resources.line import Line
 from provision.agent.resources.membership import Membership
 from provision.agent.resources.packages import Packages
@@ -91,12 +92,11 @@ def _sysctl(call: Call) -> Iterator[Resource]:
         raise ValueError("it needs a value")
     parts = call["value"].split()
     same = start + r"\s*" + r"\s+".join(map(re.escape, parts)) + r"\s*$"
-    yield Line(file, f"{name}={call['value']}", start, equivalent=same, create=True)
+    # A name or a value that the kernel refuses never reaches the file.
     if call.get("reload", True) or call.get("sysctl_set"):
-        # As in sysctl.d, the first separator decides which of the two is meant as one.
-        slashed = re.match(r"[^.]*/", name)
-        place = name if slashed else name.translate(str.maketrans("./", "/."))
-        yield KernelValue(f"/proc/sys/{place}", " ".join(parts))
+        yield KernelValue(sysctl_path(name), " ".join(parts))
+    yield BootSysctl(name, " ".join(parts), file)
+    yield Line(file, f"{name}={call['value']}", start, equivalent=same, create=True)
 
 
 def _command(call: Call) -> Iterator[Resource]:
