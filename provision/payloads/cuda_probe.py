@@ -9,11 +9,15 @@ import ctypes
 import os
 import random
 import sys
+import time
 import uuid
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 
 BLOCKS, THREADS = 256, 256
 MULTIPLIER = 2654435761
+# CUDA's answer on an NVSwitch board until the fabric manager has trained the links.
+SYSTEM_NOT_READY = 802
+FABRIC_SECONDS = 180
 # values[i] = values[i] * MULTIPLIER + i. The driver compiles it for whichever card it finds.
 KERNEL = f"""
 .version 6.0
@@ -40,7 +44,9 @@ KERNEL = f"""
 
 
 class CudaError(Exception):
-    pass
+    def __init__(self, text: str, code: int) -> None:
+        super().__init__(text)
+        self.code = code
 
 
 class Cuda:
@@ -52,7 +58,9 @@ class Cuda:
         if code := getattr(self._library, function)(*arguments):
             name = c_char_p()
             self._library.cuGetErrorName(code, byref(name))
-            raise CudaError(f"{function} failed: {(name.value or b'error').decode()} ({code})")
+            raise CudaError(
+                f"{function} failed: {(name.value or b'error').decode()} ({code})", code
+            )
 
     def devices(self) -> dict[str, c_int]:
         count, found = c_int(), {}
@@ -98,14 +106,29 @@ def probe(cuda: Cuda, device: c_int | None) -> str:
     return f"gave {wrong} wrong results of {len(inputs)}" if wrong else "ok"
 
 
+def wait_for_fabric(environment: dict[str, str]) -> None:
+    """Starts this program afresh until the deadline, since CUDA may remember a failed start."""
+    deadline = float(
+        environment.setdefault("FABRIC_DEADLINE", str(time.monotonic() + FABRIC_SECONDS))
+    )
+    if time.monotonic() < deadline:
+        time.sleep(1)
+        os.execve(sys.executable, [sys.executable, *sys.argv], environment)
+
+
 def main() -> int:
+    environment = dict(os.environ)
     # Taken from CUDA, which would ignore every card after one that it can't find.
     wanted = os.environ.pop("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()
     try:
         cuda = Cuda()
         devices = cuda.devices()
     except (OSError, CudaError) as error:
-        print(f"CUDA doesn't start: {error}")
+        advice = ""
+        if isinstance(error, CudaError) and error.code == SYSTEM_NOT_READY:
+            wait_for_fabric(environment)
+            advice = '. The NVSwitches are not ready: see "journalctl -u nvidia-fabricmanager".'
+        print(f"CUDA doesn't start: {error}{advice}")
         return 1
     results = {name: probe(cuda, devices.get(name)) for name in wanted or devices}
     for name, result in results.items():

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 
+import msgspec
 import pytest
 
 from provision.agent.process import StepError
@@ -176,3 +177,25 @@ def test_a_sites_role_may_not_write_the_whole_of_etc_hosts(member):
     node = dataclasses.replace(node, settings={**node.settings, "own": None})
     with pytest.raises(ProvisionError, match="/etc/hosts is written whole by the role own"):
         draw(node, [roles.load_role("cluster"), theirs])
+
+
+@pytest.mark.parametrize(
+    ("metapackage", "kernel", "also", "optional"),
+    [
+        ("virtual", "6.8.0-90-generic", ["linux-image-generic"], "linux-modules-extra-virtual"),
+        ("aws", "6.8.0-1020-aws", [], "linux-modules-extra-aws"),
+    ],
+)
+def test_a_cloud_image_gets_rdma_s_modules_before_the_link_is_set(
+    member, metapackage, kernel, also, optional
+):
+    packages = {f"linux-image-{name}": kernel for name in (metapackage, kernel)}
+    node = with_facts(member("cluster_fabric=infiniband"), kernel=kernel, packages=packages)
+    node = with_facts(node, boot=msgspec.structs.replace(node.facts.boot, kernel=kernel))
+    steps, key = drawn(node), "packages:RDMA's modules for the cluster"
+    assert steps[key].resource.names == [f"linux-modules-extra-{kernel}", *also]
+    assert steps[key].resource.optional == [optional]
+    assert list(steps).index(key) < list(steps).index("fabric-link:ib0")
+
+    has_them = {**node.facts.readings, "rdma_modules": "ib_umad\n"}
+    assert key not in drawn(with_facts(node, readings=has_them))

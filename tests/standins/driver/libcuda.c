@@ -9,7 +9,7 @@
 enum {
     INVALID_VALUE = 1, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE = 101,
     INVALID_CONTEXT = 201, INVALID_PTX = 218, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700,
-    LAUNCH_FAILED = 719
+    LAUNCH_FAILED = 719, SYSTEM_NOT_READY = 802
 };
 #define REQUIRE(condition, code) if (!(condition)) return code
 #define NEED_DEVICE(device) \
@@ -36,6 +36,9 @@ int cuInit(unsigned flags) {
     char address[32], uuid[64], fault[32], path[4096];
     REQUIRE(!flags, INVALID_VALUE);
     if (count) return 0;
+    /* While this file is there, the fabric isn't ready. The first attempt uses it up. */
+    snprintf(path, sizeof path, "%s/etc/standin-fabric-training", getenv("STANDIN_ROOT") ?: "");
+    REQUIRE(remove(path), SYSTEM_NOT_READY);
     snprintf(path, sizeof path, "%s/etc/standin-gpus", getenv("STANDIN_ROOT") ?: "");
     FILE *rig = fopen(path, "r");
     while (rig && fscanf(rig, "%31s %63s %31s", address, uuid, fault) == 3) {
@@ -54,7 +57,7 @@ int cuGetErrorName(int code, const char **name) {
 #define NAME(error) if (code == error) return *name = "CUDA_ERROR_" #error, 0
     NAME(INVALID_VALUE); NAME(NOT_INITIALIZED); NAME(NO_DEVICE); NAME(INVALID_DEVICE);
     NAME(INVALID_CONTEXT); NAME(INVALID_PTX); NAME(NOT_FOUND); NAME(ILLEGAL_ADDRESS);
-    NAME(LAUNCH_FAILED);
+    NAME(LAUNCH_FAILED); NAME(SYSTEM_NOT_READY);
     return *name = NULL, INVALID_VALUE;
 }
 
