@@ -14,11 +14,15 @@ _HUB_PORT = 9000
 _MODELS = {**ON_THE_HUB, "org/gated": LLAMA_8B, "org/broken": LLAMA_8B}
 
 
-def prepare(node, scratch, cards):
+def fit_cards(node, scratch, cards):
     gpus.install_driver(node, scratch)
     gpus.fit(node, *["none"] * cards)
     # The unit's PATH has only the real one's folder.
     node.sh("ln -sf /usr/local/bin/nvidia-smi /usr/bin")
+
+
+def prepare(node, scratch, cards):
+    fit_cards(node, scratch, cards)
     node.put("/srv/hub.py", (STANDINS / "hub.py").read_bytes())
     script = "".join(
         f"mkdir -p /srv/hub/{name}; cd /srv/hub/{name}; echo '{json.dumps(config)}' > config.json; "
