@@ -59,6 +59,7 @@ _FILES = (
 _GPU_FIELDS = "pci.bus_id,uuid,driver_version,memory.total,name"
 _SMI_FORMAT = "--format=csv,noheader"
 _NETWORK_CONFIG = ("/etc/netplan", "/etc/network", "/etc/systemd/network", "/etc/NetworkManager")
+_NIC_NAME = r"\b(en|wl)(P[0-9]+)?p[0-9]+s\w+"
 _COMMANDS = {
     "container": ["systemd-detect-virt", "--container"],
     "gpus": ["nvidia-smi", f"--query-gpu={_GPU_FIELDS}", _SMI_FORMAT],
@@ -68,7 +69,7 @@ _COMMANDS = {
     "firewall": ["nft", "--json", "list", "table", "inet", "provision"],
     "burn_in": ["systemctl", "is-active", "provision-burnin@*"],
     # Only the names: these files may hold secrets.
-    "nics_in_config": ["grep", "-rhoE", r"\b(en|wl)\w+", "--exclude=*.link", *_NETWORK_CONFIG],
+    "nics_in_config": ["grep", "-rhoE", _NIC_NAME, "--exclude=*.link", *_NETWORK_CONFIG],
 }
 _CLOUD_INIT_SECONDS = 1200
 

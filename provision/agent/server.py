@@ -166,7 +166,7 @@ class Server:
         return {}
 
     def do_restore_packages(self, request: Message, emit: Emit) -> Message:
-        with self._changing:
+        with self._changing, gpu_containers.protected():
             return {"done": saved_packages.restore()}
 
     def do_boot_id(self, request: Message, emit: Emit) -> Message:
