@@ -2,6 +2,7 @@
 
 Usage: python3 ssh_tunnel.py keep BASE CONFIG remote|node REMOTE NODE
        python3 ssh_tunnel.py status BASE UNIT
+       python3 ssh_tunnel.py prove BASE UNIT [BASE UNIT]...
        python3 ssh_tunnel.py probe BASE remote|node LISTENER http|connect
 
 BASE.control is ssh's control socket and BASE.state the last outcome. `remote` and `node` say which
@@ -33,6 +34,8 @@ _WAITS_IF_REFUSED = (30, 120, 480, 600)
 _WAITS = (1, 2, 5)
 _FRESH_SECONDS = 10
 _SSH_FAILED = 255
+_STATE = "/var/lib/provision-tunnel"
+_SOUND = ("up", "denied", "outdated")
 _STATES_BY_COMPLAINT = {
     "Permission denied (": "denied",
     "Host key verification failed": "wrong host key",
@@ -117,7 +120,11 @@ class Tunnel:
 
     def _listen(self) -> str | None:
         """Why it can't, if it can't."""
-        if self._remote_socket and self._ask("look") == "there":
+        found = self._ask("look") if self._remote_socket else None
+        if found == "file":
+            # With StreamLocalBindUnlink, sshd would delete it.
+            return f"the tunnel won't listen on {self._remote}: a file or a folder is there"
+        if found == "there":
             if self._accepts_connections():
                 return f"another program, or an earlier session, listens on {self._remote}"
             self._ask("clear")
@@ -197,10 +204,26 @@ class Tunnel:
         draft.replace(f"{self._base}.state")
 
 
-def status(base: str, unit: str) -> None:
+def prove(*bases_and_units: str) -> str | None:
+    """After a change: names each forward that has worked before, and now doesn't.
+
+    One that only waits for its new line on the remote host isn't broken.
+    """
+    broken = []
+    for base, unit in zip(bases_and_units[::2], bases_and_units[1::2], strict=True):
+        if not Path(_STATE, f"{Path(base).name}.worked").exists():
+            continue
+        record = status(base, unit)
+        if record["state"] not in _SOUND:
+            broken.append(f"{Path(base).name}: {record['state']}: {record['detail']}")
+    return "\n".join(broken) or None
+
+
+def status(base: str, unit: str) -> dict[str, object]:
     """Unless it is up, after a fresh attempt."""
     asked, nudged = time.monotonic(), False
-    record = {"state": "connecting", "detail": "it hasn't finished logging in", "worked": False}
+    record: dict[str, object] = {"state": "connecting", "worked": False}
+    record["detail"] = "it hasn't finished logging in"
     while time.monotonic() < asked + _LOGIN_SECONDS + PATIENCE_SECONDS:
         with contextlib.suppress(FileNotFoundError):
             record = json.loads(Path(f"{base}.state").read_text())
@@ -213,7 +236,7 @@ def status(base: str, unit: str) -> None:
         if state != "connecting" and not nudged:
             nudged = not subprocess.run(["systemctl", "reload", unit]).returncode
         time.sleep(0.1)
-    print(json.dumps(record))
+    return record
 
 
 def probe(base: str, side: str, listener: str, speaks: str) -> str | None:
@@ -257,7 +280,9 @@ def main(command: str, *arguments: str) -> str | None:
     if command == "keep":
         Tunnel(*arguments).keep()
     elif command == "status":
-        status(*arguments)
+        print(json.dumps(status(*arguments)))
+    elif command == "prove":
+        return prove(*arguments)
     elif command == "probe":
         return probe(*arguments)
     return None

@@ -27,7 +27,7 @@ CUDA_BINDINGS = {"tensorrt-cu12": "12.9.4", "tensorrt-cu13": "13.0.3"}
 def readings(settings: Settings) -> Mapping[str, Sequence[str]]:
     if settings.model is None:
         return {}
-    return {**serving.owner_reading(settings), **({} if settings.on_cpu else allocation.readings())}
+    return {**serving.readings(settings), **({} if settings.on_cpu else allocation.readings())}
 
 
 def resources(node: Node, settings: Settings) -> Iterator[Item]:

@@ -31,12 +31,26 @@ from .settings import Settings
 # Raised when a release's builds can't be run by the one before, or the other way round.
 _BUILD_FORMAT = 1
 _OWNER = "tensorrt-socket-owner"
+_OCCUPANT = "tensorrt-socket-occupant"
+# Prints what is at the socket's path, unless that is nothing, our own socket or a stale one.
+_FIND_OCCUPANT = """
+if [ -L "$1" ] || [ ! -S "$1" ]; then exec stat --format=%F -- "$1"; fi
+systemctl show --value --property=Listen provision-signal.socket | grep -qF "$1 (" && exit
+for path in "$1" "$(realpath -- "$1")"; do
+    ss --no-header --unix --all src "$path" | grep -q . && exec echo "socket that is in use"
+done
+"""
 
 
 def resources(node: Node, settings: Settings, library: Library) -> Iterator[Item]:
     model: ModelFile = node.inputs["tensorrt"]
     folder = MODELS / model.sha256
     _check_owner(node, settings.socket_owner)
+    if occupant := node.reading(_OCCUPANT).strip():
+        raise BadInput(
+            f"tensorrt_socket: {settings.socket} is a {occupant}, which the signal server's socket "
+            "would replace. Name another path, or move that away."
+        )
     yield Account(USER, service_home=str(HOME))
     yield Group(settings.socket_group, system=True)
     yield from (Membership(f"{name} in {settings.socket_group}") for name in settings.clients)
@@ -52,8 +66,9 @@ def resources(node: Node, settings: Settings, library: Library) -> Iterator[Item
     if cpu not in isolated_cpus(node):
         yield Note(why_not_isolated(node, settings))
     path = PurePosixPath("/etc/systemd/system", UNIT)
-    files = [
-        node.payload("signal_server"),
+    program = node.payload("signal_server")
+    yield program
+    units = [
         node.template(
             "tensorrt/signal.socket.j2", str(path.with_suffix(".socket")), settings=settings
         ),
@@ -69,8 +84,7 @@ def resources(node: Node, settings: Settings, library: Library) -> Iterator[Item
             spin=settings.spin and cpu in isolated_cpus(node),
         ),
     ]
-    yield from files
-    service = Service(UNIT, restart_on=files)
+    service = Service(UNIT, restart_on=[program, *units])
     card = allocation.signal_card(node)
     if until := _awaited(node, settings):
         yield Deferred("building and serving the signal model", until, [service])
@@ -92,12 +106,17 @@ def resources(node: Node, settings: Settings, library: Library) -> Iterator[Item
     held = card is not None and card.uuid in allocation.held_by_models(node)
     yield Stage.SERVICES if held else Stage.CARDS
     yield SignalBuild(model.files[ON_NODE].name, order)
-    yield from (Stage.SERVICES, SignalModel("signal model", order), service)
+    # The units change in the stage that restarts them, so that a failure there rolls them back.
+    yield Stage.SERVICES
+    yield from (*units, SignalModel("signal model", order), service)
 
 
-def owner_reading(settings: Settings) -> dict[str, tuple[str, ...]]:
+def readings(settings: Settings) -> dict[str, tuple[str, ...]]:
     owner = settings.socket_owner
-    return {} if owner == "root" else {_OWNER: ("id", "--user", "--", owner)}
+    return {
+        _OCCUPANT: ("sh", "-c", _FIND_OCCUPANT, "sh", settings.socket),
+        **({} if owner == "root" else {_OWNER: ("id", "--user", "--", owner)}),
+    }
 
 
 def _check_owner(node: Node, owner: str) -> None:

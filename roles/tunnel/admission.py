@@ -10,7 +10,8 @@ from .settings import LOOPBACK
 # It removes one of our sockets only if that is the account's own and nothing is bound to it.
 _CLEAR = (
     "case $path in {sockets}) [[ $verb = clear && -S $path && -O $path ]] && "
-    "! grep -qs $path$ /proc/net/unix && rm -f $path; [[ -S $path ]] && is=there;; esac; "
+    "! grep -qs $path$ /proc/net/unix && rm -f $path; "
+    "[[ -e $path || -L $path ]] && is=file; [[ -S $path ]] && is=there;; esac; "
 )
 # A session whose node lost power would hold its listener for hours, so it ends itself.
 _SCRIPT = (

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from provision.agent.resources.tunnel_key import TunnelKey
 from provision.api import (
     Account,
+    Command,
     Directory,
     File,
     Item,
@@ -48,8 +49,10 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
         known_hosts=known_hosts.name,
     )
     shared = [node.payload("ssh_tunnel.py"), known_hosts, config]
+    # The files change in the stage that restarts the units, so that a failure rolls them back.
+    yield Stage.SERVICES
     yield from shared
-    services = []
+    units, services = [], []
     for route in wanted:
         if route.role and route.group:
             yield Needs(f"the group {route.group}", route.role, route.group in node.facts.groups)
@@ -63,7 +66,8 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
             program=PROGRAM,
             config=config.name,
         )
-        yield unit
+        units.append(unit)
         services.append(Service(route.unit, restart_on=[*shared, unit]))
-    yield Stage.SERVICES
-    yield from services
+    yield from (*units, *services)
+    proof = ["python3", PROGRAM, "prove", *(word for r in wanted for word in (r.base, r.unit))]
+    yield Command("a check of the changed forwards", proof, [*shared, *units])

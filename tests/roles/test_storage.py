@@ -4,6 +4,7 @@ import errno
 import io
 import json
 import os
+import random
 import shutil
 import subprocess
 
@@ -149,3 +150,10 @@ def test_a_disk_whose_signatures_cannot_be_read_is_not_blank(image, monkeypatch,
     monkeypatch.setattr(file_system.Path, "open", lambda path, mode: Failing(path))
     with pytest.raises(process.StepError, match=r"Input/output error.*wasn't formatted"):
         resource.probe()
+
+
+def test_a_disk_that_looks_encrypted_is_not_blank(image):
+    with image.open("r+b") as disk:
+        disk.write(random.Random(0).randbytes(2**20))
+    with pytest.raises(process.StepError, match="encrypted disk without a header"):
+        FileSystem(str(image)).probe()

@@ -1,11 +1,15 @@
 """The signal server's role: reading the model, and planning for the trader's rig."""
 
+import contextlib
 import hashlib
+import socket
+import subprocess
 
 import numpy
 import pytest
 from onnx import TensorProto
 
+from provision.agent import process
 from provision.api import Deferred, Note, Stage
 from provision.engine.blueprint import draw
 from provision.engine.roles import load_role
@@ -42,6 +46,8 @@ def test_only_the_switch_and_the_restart_interrupt_serving(model):
     found = steps(trader(model))
     assert found["signal-build:model.onnx"].stage == Stage.CARDS
     assert [key for key, step in found.items() if step.stage == Stage.SERVICES] == [
+        "file:/etc/systemd/system/provision-signal.socket",
+        UNIT,
         "signal-model:signal model",
         "service:provision-signal.service",
     ]
@@ -68,6 +74,27 @@ def test_a_mistyped_owner_does_not_take_the_socket_down(model):
     with pytest.raises(BadInput, match='no account "engine"'):
         steps(node)
     assert UNIT in steps(with_facts(node, readings={"tensorrt-socket-owner": "1001"}))
+
+
+@pytest.mark.parametrize("kind", ["regular file", "directory", "symbolic link", "in use", None])
+def test_the_socket_replaces_nothing_but_a_stale_one(model, tmp_path_factory, kind):
+    path = tmp_path_factory.mktemp("s") / "sig"
+    node = trader(model, f"tensorrt_socket={path}")
+    with socket.socket(socket.AF_UNIX) as theirs:
+        if kind == "regular file":
+            path.write_text("notes")
+        elif kind == "directory":
+            path.mkdir()
+        elif kind == "symbolic link":
+            path.symlink_to("elsewhere")
+        else:
+            theirs.bind(str(path))
+            theirs.listen() if kind else theirs.close()
+        name = "tensorrt-socket-occupant"
+        argv = load_role("tensorrt").readings(node.settings["tensorrt"])[name]
+        found = subprocess.run(argv, capture_output=True, text=True, env=process.ENVIRONMENT)
+    with pytest.raises(BadInput, match=kind) if kind else contextlib.nullcontext():
+        assert UNIT in steps(with_facts(node, readings={name: found.stdout}))
 
 
 def test_another_model_tensorrt_or_card_is_another_build(model):

@@ -1,5 +1,6 @@
 import os
 import uuid
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ FSTAB = Path("/etc/fstab")
 _SPARE_UUID_OFFSET = 32768 * 4096 + 0x68
 # At either end of a disk.
 _SIGNATURE_BYTES = 8 * 2**20
+_BLOCK_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class FileSystem(Resource):
         if not found:
             self._refuse_if_unreadable()
             self._refuse_if_damaged()
+            self._refuse_if_encrypted()
         return {"holds": ", ".join(found) or "no signature"}
 
     def fix(self) -> None:
@@ -81,4 +84,15 @@ class FileSystem(Resource):
             raise StepError(
                 f"it holds what is left of a file system in {FSTAB}, so it wasn't formatted. "
                 f'"e2fsck {self.name}" may mend it. To give it up, remove its line from {FSTAB}.'
+            )
+
+    def _refuse_if_encrypted(self) -> None:
+        """Plain dm-crypt and VeraCrypt have no signature, but nothing else begins with noise."""
+        with Path(self.name).open("rb") as device:
+            start = device.read(_BLOCK_BYTES)
+        if len(zlib.compress(start)) >= _BLOCK_BYTES:
+            raise StepError(
+                "it begins with random bytes, as an encrypted disk without a header does, so it "
+                f"wasn't formatted. To give it up, run \"dd if=/dev/zero of={self.name} bs=1M "
+                'count=1" yourself.'
             )
