@@ -79,11 +79,13 @@ def archive_of(rig: Rig, driver: DriverChoice) -> Offer | None:
 def toolkits(rig: Rig, driver: DriverChoice) -> list[str]:
     """The newest that came with this driver or before it, then older ones, then newer ones.
 
-    An installed one that is older than any on offer counts only if the driver is that old too.
+    An installed one that is too old for the system counts only if the driver is that old too.
     """
     known, archive = table().toolkits, archive_of(rig, driver)
-    oldest = numbers(table().systems[rig.os].repository.oldest_cuda)
+    system = table().systems[rig.os]
+    oldest = numbers(system.repository.oldest_cuda)
     offered = [archive.cuda or ""] if archive else [v for v in known if numbers(v) >= oldest]
+    offered += [version for version in system.older_cuda if version in rig.all_toolkits]
     usable = [
         version
         for version in known
@@ -94,6 +96,11 @@ def toolkits(rig: Rig, driver: DriverChoice) -> list[str]:
     later = [version for version in usable if version in offered and version not in earlier]
     on_offer = [version for version in earlier if version in offered]
     return [*(on_offer or (version for version in earlier if version in rig.all_toolkits)), *later]
+
+
+def toolkit_package(version: str) -> str:
+    """Not "cuda" or "cuda-13-0", which bring a driver of their own."""
+    return f"cuda-toolkit-{version.replace('.', '-')}"
 
 
 def toolkit_matches(pin: str | None, version: str) -> bool:

@@ -37,6 +37,7 @@ class System(_Row, frozen=True):
     drivers: list[Offer]
     repository: Repository
     compiler: str | None = None
+    older_cuda: list[str] = []
 
 
 class ModuleSupport(_Row, frozen=True):

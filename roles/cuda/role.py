@@ -18,6 +18,7 @@ from provision.api import (
     Version,
     doc,
 )
+from provision.sizing.libraries import toolkit_package
 
 NO_TOOLKIT = "no toolkit for this system can compile for these cards"
 _LINK = "/usr/local/cuda"
@@ -81,7 +82,6 @@ def _packages(node: Node, version: str, folder: str | None) -> list[str]:
     """There are none for a toolkit from NVIDIA's .run installer, which they'd overwrite."""
     if folder == "/usr":
         return ["nvidia-cuda-toolkit"]
-    # Not "cuda" or "cuda-13-0", which bring a driver of their own.
-    toolkit, compiler = (f"cuda-{part}-{version.replace('.', '-')}" for part in ("toolkit", "nvcc"))
-    is_packaged = node.facts.packages.keys() & {toolkit, compiler}
+    toolkit = toolkit_package(version)
+    is_packaged = node.facts.packages.keys() & {toolkit, toolkit.replace("toolkit", "nvcc")}
     return [] if version in node.facts.toolkits and not is_packaged else [toolkit]

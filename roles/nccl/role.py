@@ -30,8 +30,8 @@ from provision.api import (
 )
 from provision.api.cluster import nccl_variables
 from provision.payloads import pci_acs
-from provision.sizing.libraries import cuda_obstacle
-from provision.sizing.table import major
+from provision.sizing.libraries import cuda_obstacle, toolkit_package
+from provision.sizing.table import major, table
 
 from .peers import derive
 
@@ -65,8 +65,8 @@ def readings(settings: Settings) -> dict[str, list[str]]:
         "nccl_acs": ["python3", "-I", "-S", "-c", inspect.getsource(pci_acs), "show"],
     }
     # apt's lists take a while to read, so they are asked only while the library is missing.
-    offers = "test -e /usr/include/nccl.h || apt-cache madison libnccl2 '^cuda-toolkit-[0-9-]+$'"
-    wanted["nccl_offers"] = ["sh", "-c", offers]
+    offers = 'test -e /usr/include/nccl.h || apt-cache madison libnccl2 "$@"'
+    wanted["nccl_offers"] = ["sh", "-c", offers, "sh", *map(toolkit_package, table().toolkits)]
     if settings.clear_acs:
         wanted["nccl_hypervisor"] = ["systemd-detect-virt", "--vm"]
         wanted["nccl_passed_through"] = ["find", "/sys/bus/pci/drivers/vfio-pci", "-name", "*:*"]
@@ -122,7 +122,7 @@ def is_packaged(node: Node, stack: Stack) -> bool:
     if stack.repository is None or "libnccl2" in node.facts.packages:
         return True
     offers = node.reading("nccl_offers")
-    apt_can_tell = f"cuda-toolkit-{stack.cuda.replace('.', '-')} " in offers
+    apt_can_tell = toolkit_package(stack.cuda) in offers.split()
     return not apt_can_tell or bool(re.search(rf"libnccl2 .*\+cuda{major(stack.cuda)}\.", offers))
 
 

@@ -356,7 +356,8 @@ def test_what_the_last_release_chose_stays_with_a_note_until_an_upgrade(
         ("ubuntu-22.04", 535, {}, "/usr/local/cuda-12.2"),
         ("ubuntu-22.04", 535, {"toolkits": ["12.1"]}, "/usr/local/cuda-12.1"),
         ("ubuntu-22.04", 535, {"toolkits": ["12.2", "12.4"]}, "/usr/local/cuda-12.2"),
-        ("ubuntu-24.04", 550, {"toolkits": ["12.4"]}, "/usr/local/cuda-12.4"),
+        ("ubuntu-24.04", 550, {"toolkits": ["12.2"]}, "/usr/local/cuda-12.2"),
+        ("ubuntu-24.04", 580, {"toolkits": ["12.4"]}, "/usr/local/cuda-12.4"),
         ("ubuntu-24.04", 535, {"system_toolkit": "12.0"}, "/usr"),
         # Too old for this system's compiler, and the driver runs one that isn't.
         ("ubuntu-24.04", 580, {"toolkits": ["11.8"]}, "/usr/local/cuda-13.0"),

@@ -43,15 +43,15 @@ def nccl(*versions):
 
 @pytest.fixture(scope="module")
 def node(shared_node, tmp_path_factory):
-    """CUDA 12.4 is there as NVIDIA's .run installer leaves it."""
+    """CUDA 12.2 is there as NVIDIA's .run installer leaves it."""
     shared_node.settings = {"nvidia_expected_gpus": 1, **repos.become_ubuntu(shared_node)}
     gpus.install_driver(shared_node, tmp_path_factory.mktemp("driver"))
     gpus.fit(shared_node, "none")
     repos.publish_ubuntu(shared_node)
     repos.publish_nvidia(shared_node, *map(toolkit, ("12.5", "12.6", "13.0", "13.3")))
-    shared_node.put("/usr/local/cuda-12.4/bin/nvcc", nvcc("12.4"), "755")
-    shared_node.put("/usr/local/cuda-12.4/bin/nvcc.profile", "TOP = ..")
-    shared_node.sh("ln -s /usr/local/cuda-12.4/ /usr/local/cuda")
+    shared_node.put("/usr/local/cuda-12.2/bin/nvcc", nvcc("12.2"), "755")
+    shared_node.put("/usr/local/cuda-12.2/bin/nvcc.profile", "TOP = ..")
+    shared_node.sh("ln -s /usr/local/cuda-12.2/ /usr/local/cuda")
     return shared_node
 
 
@@ -60,19 +60,19 @@ def run(node, command, *more, **settings):
 
 
 def test_a_toolkit_of_the_driver_s_age_is_kept(node):
-    node.sh("sed -i s/580.95.05/550.163.01/ /usr/local/bin/nvidia-smi")
+    node.sh("sed -i s/580.95.05/535.261.03/ /usr/local/bin/nvidia-smi")
     run(node, "apply", "--yes").expect(0)
     assert node.sh("sh -lc 'echo $CUDA_HOME'; ls -d /usr/local/cuda-*").split() == 2 * [
-        "/usr/local/cuda-12.4"
+        "/usr/local/cuda-12.2"
     ]
-    node.sh("sed -i s/550.163.01/580.95.05/ /usr/local/bin/nvidia-smi")
+    node.sh("sed -i s/535.261.03/580.95.05/ /usr/local/bin/nvidia-smi")
 
 
 def test_a_new_toolkit_leaves_the_link_alone_and_needs_no_nccl_package(node):
     ran = run(node, "apply", "--yes", "--role=nccl").expect(0)
-    assert "/usr/local/cuda keeps leading to /usr/local/cuda-12.4" in ran.out
+    assert "/usr/local/cuda keeps leading to /usr/local/cuda-12.2" in ran.out
     assert node.sh("sh -lc 'echo $CUDA_HOME'") == "/usr/local/cuda-13.0"
-    assert node.sh("readlink -e /usr/local/cuda") == "/usr/local/cuda-12.4"
+    assert node.sh("readlink -e /usr/local/cuda") == "/usr/local/cuda-12.2"
     run(node, "plan", "--check", "--role=nccl").expect(0)
 
 
@@ -101,4 +101,4 @@ def test_verify_runs_the_kernel_unless_the_card_is_busy(node):
 def test_a_pinned_toolkit_that_is_newer_than_the_driver_is_named_in_the_plan(node):
     ran = run(node, "apply", "--yes", cuda_version="13.3").expect(0)
     assert "CUDA 13.3 is newer than driver 580" in ran.out
-    assert node.sh("readlink -e /usr/local/cuda") == "/usr/local/cuda-12.4"
+    assert node.sh("readlink -e /usr/local/cuda") == "/usr/local/cuda-12.2"
