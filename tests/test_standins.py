@@ -133,7 +133,7 @@ def test_the_hub(tmp_path):
 
 
 def test_vllm(tmp_path_factory):
-    status, said = run(STANDINS / "vllm", "serve m --tensor-parallel 2")
+    status, said = run(STANDINS / "vllm", "serve m --tensor-paralel-size 2")
     assert (status, "unrecognized arguments" in said) == (2, True)
     home = tmp_path_factory.mktemp("llm")
     argv = [sys.executable, STANDINS / "vllm", "serve", "m", "--uds", home / "s"]

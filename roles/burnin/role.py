@@ -40,7 +40,7 @@ class Settings(RoleSettings, frozen=True):
         Annotated[
             str,
             doc(
-                "An interpreter that already has PyTorch. Unset: that of the role pytorch.",
+                "An interpreter with PyTorch, also for bench links. Unset: the role pytorch's.",
                 pattern=r"^/[^\x00\n]+$",
                 hint="a full path, such as /opt/conda/bin/python",
             ),

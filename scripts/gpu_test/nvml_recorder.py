@@ -77,13 +77,21 @@ def _look_up(bindings: Any, look_up: Callable[[str], Any], name: str) -> Any:
         raise
 
 
+def _encode_or_explain(argument: Any) -> Any:
+    """An answer that can't be recorded must still reach the program that asked."""
+    try:
+        return encode(argument)
+    except Exception as error:
+        return {"unrecorded": repr(error)}
+
+
 def _call(name: str, function: Callable[..., int], *arguments: Any) -> int:
-    given, began = [encode(argument) for argument in arguments], time.perf_counter()
+    given, began = list(map(_encode_or_explain, arguments)), time.perf_counter()
     status = function(*arguments)
     milliseconds = round(1000 * (time.perf_counter() - began), 3)
     if "GetHandleBy" in name and not status:
         name_handle(arguments[-1]._obj, given[0])
-    after = map(encode, arguments)
+    after = map(_encode_or_explain, arguments)
     answer = [now if now != before else None for before, now in zip(given, after, strict=True)]
     _record(
         {"function": name, "given": given, "status": status, "answer": answer, "ms": milliseconds}

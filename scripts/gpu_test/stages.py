@@ -167,6 +167,12 @@ def _ask_smi(run: Run, question: str) -> tuple[int, str]:
 def _record_smi(run: Run, *questions: str) -> None:
     """These, and every field that the driver knows but those that identify something."""
     fields = re.findall(r'(?m)^"([\w.]+)"', _ask_smi(run, "--help-query-gpu")[1])
-    asked = ",".join(field for field in fields if not re.search("serial|guid|hostname", field))
-    for question in (f"--query-gpu={asked} --format=csv", *questions):
+    fields = [field for field in fields if not re.search("serial|guid|pdi|hostname", field)]
+    for question in questions:
         _ask_smi(run, question)
+    while fields:
+        _, answer = _ask_smi(run, f"--query-gpu={','.join(fields)} --format=csv")
+        refused = re.search(r'Field "(.+)" is not a valid', answer)
+        if not (refused and refused[1] in fields):
+            break
+        fields.remove(refused[1])  # One that is listed but refused would cost all the others.

@@ -19,7 +19,8 @@ def _measure(session: Session, seconds: int) -> None:
     node, facts = session.node, session.node.facts
     # A container's bus shows all of its host's cards, or none. There only the driver counts.
     rented = facts.rented_container or control.is_rented(session.link)
-    if not (rented and facts.driver.gpus) and not node.device_ids:
+    is_cardless = node.settings["nvidia"].expected_gpus == 0 if rented else not node.device_ids
+    if is_cardless:
         session.report.bench = f"not applicable: {NO_GPU}"
         return
     if facts.burning_in:

@@ -24,6 +24,8 @@ class OnTheCpu(torch.overrides.TorchFunctionMode):
             return arguments[0]
         keywords.pop("pin_memory", None)
         tensors = [leaf for leaf in tree_leaves((arguments, keywords)) if torch.is_tensor(leaf)]
+        if name.endswith("_as"):  # The other tensor gives only its shape.
+            del tensors[1:]
         device = "cpu" if name == "cpu" else keywords.pop("device", None)
         if name == "to" and isinstance(arguments[-1], str):
             *arguments, device = arguments
