@@ -61,7 +61,7 @@ def test_security_updates_spare_the_gpu_stack(host: Host, settings: Settings) ->
     for line in (
         f'APT::Periodic::Unattended-Upgrade "{settings.security_updates:d}";',
         'Unattended-Upgrade::Automatic-Reboot "false";',
-        'Unattended-Upgrade::Package-Blacklist:: ".*nvidia";',
+        'Unattended-Upgrade::Package-Blacklist:: "nvidia";',
     ):
         assert line in config, f"apt's settings lack {line}"
     read = "do '/etc/needrestart/needrestart.conf'; print $nrconf{restart}"
