@@ -62,6 +62,8 @@ def programs_at_work(processes: Mapping[int, Process], own_pid: int) -> list[str
         if pid in this_run or own_pid in lineage or _is_systemd(process):
             continue
         in_login = any(processes[each].name in _LOGIN_PROGRAMS for each in lineage)
+        # What this run's own steps left behind, such as gpg-agent, is still in its session.
+        in_login |= process.unit.startswith("session-") and process.unit == processes[own_pid].unit
         if process.in_service and process.cgroup[0] != "user.slice":
             continue
         if process.is_busy or not (in_login or _is_stock_user_unit(process.unit)):
@@ -75,7 +77,7 @@ def _is_systemd(process: Process) -> bool:
 
 
 def _is_stock_user_unit(unit: str) -> bool:
-    return unit.startswith("user@") or Path("/usr/lib/systemd/user", unit).exists()
+    return unit.startswith("user@") or Path("/usr/lib/systemd/user", unit).is_file()
 
 
 def _lineage(processes: Mapping[int, Process], pid: int) -> Iterator[int]:
@@ -88,13 +90,14 @@ def _processes() -> Iterator[tuple[int, Process]]:
     ticks, uptime = os.sysconf("SC_CLK_TCK"), float(Path("/proc/uptime").read_text().split()[0])
     for folder in Path("/proc").glob("[0-9]*"):
         # It may have ended meanwhile.
-        with contextlib.suppress(IndexError):
+        with contextlib.suppress(IndexError, ValueError):
             name, _, rest = disk.read_printable(folder / "stat").partition("(")[2].rpartition(") ")
             stat = rest.split()
             if stat[0] == "Z" or int(stat[6]) & _KERNEL_THREAD:
                 continue
             cgroups = disk.read_printable(folder / "cgroup")
-            cgroup = re.findall(r"(?m)^(?:0:|\d+:name=systemd):/(.*)", cgroups)[0].split("/")
+            # Beside cgroup v1, systemd may use only one of the two hierarchies.
+            cgroup = max(re.findall(r"(?m)^(?:0:|\d+:name=systemd):/(.*)", cgroups)).split("/")
             used, age = (int(stat[11]) + int(stat[12])) / ticks, uptime - int(stat[19]) / ticks
             is_busy = used > max(_BUSY_SECONDS, _BUSY_SHARE_OF_A_CPU * age)
             is_busy |= int(stat[21]) * os.sysconf("SC_PAGE_SIZE") > _BUSY_BYTES

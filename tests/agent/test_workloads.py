@@ -4,6 +4,7 @@ from provision.agent import workloads
 from provision.agent.workloads import Process, programs_at_work
 
 SESSION = ("user.slice", "user-1000.slice", "session-4.scope")
+OWN_SESSION = (*SESSION[:2], "session-5.scope")
 MANAGER = ("user.slice", "user-1000.slice", "user@1000.service")
 THIS_RUN = 23
 # A new server, with somebody logged in at its console.
@@ -16,9 +17,10 @@ FRESH = {
     10: Process("login", 1, SESSION),
     11: Process("bash", 10, SESSION),
     12: Process("htop", 11, SESSION),
-    21: Process("sshd", 4, SESSION),
-    22: Process("sudo", 21, SESSION),
-    THIS_RUN: Process("python3", 22, SESSION, is_busy=True),
+    21: Process("sshd", 4, OWN_SESSION),
+    22: Process("sudo", 21, OWN_SESSION),
+    THIS_RUN: Process("python3", 22, OWN_SESSION, is_busy=True),
+    24: Process("gpg-agent", 1, OWN_SESSION),
 }
 
 
