@@ -37,6 +37,7 @@ def install_or_undo(
     plan = apt.simulate(request, *options)
     if plan.kernel and _has_extra_modules() and apt.available(EXTRA + plan.kernel):
         request = [*request, EXTRA + plan.kernel]
+        plan = apt.simulate(request, *options)
     require_room(plan.kernel)
     # First, so that a download that fails has changed nothing.
     apt.install(request, *options, "--download-only", may_remove=may_remove)
@@ -49,8 +50,9 @@ def install_or_undo(
         apt.install(request, *options, may_remove=may_remove)
         then()
     except StepError as error:
-        cause, advice = dkms.failure(began) or error, how_to_stay() if plan.kernel else ""
-        raise StepError(f"{cause}\n{_undo()} {advice}".strip()) from None
+        cause, undone = dkms.failure(began) or error, _undo()
+        advice = how_to_stay() if plan.kernel else ""
+        raise StepError(f"{cause}\n{undone} {advice}".strip()) from None
     default_kernel.release_if_running()
     if had_driver:
         saved_packages.keep_until_reboot()

@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from provision.agent import apt, default_kernel, disk, nvidia_packages, runfile
@@ -23,21 +22,18 @@ def save(plan: apt.Simulation, *, with_runfile: bool) -> None:
 
     A copy that awaits its reboot stays and is added to, since it has the driver that worked.
     """
-    before, record = _covered(apt.present()), _read()
-    if not (record and record["boot_id"] == disk.boot_id() and record["after"] == before):
+    record = _read()
+    if not (record and record["boot_id"] == disk.boot_id() and _is_untouched(record)):
         discard()
-        automatic = output("apt-mark", "showauto").split()
-        record = {"version": _VERSION, "boot_id": disk.boot_id(), "before": before, "debs": {}}
-        record["automatic"] = [name for name in automatic if name.partition(":")[0] in before]
+        record = {"version": _VERSION, "boot_id": disk.boot_id(), "packages": {}, "automatic": []}
     FOLDER.mkdir(parents=True, exist_ok=True)
-    changing = {*plan.installed, *plan.removed} & record["before"].keys() - record["debs"].keys()
-    for name in sorted(changing):
-        say(f"saving {name}, to put it back if this fails")
-        instances = output(
-            "dpkg-query", "--show", "-f${db:Status-Status} ${binary:Package}\n", name
-        )
-        installed = re.findall(r"(?m)^installed (\S+)", instances)
-        record["debs"][name] = [str(repack(package, FOLDER)) for package in installed]
+    present, automatic = apt.present(), output("apt-mark", "showauto").split()
+    for name in sorted({*plan.installed, *plan.removed} - record["packages"].keys()):
+        # A compiler or a library that comes along is harmless, and stays.
+        if _OF_KERNELS.search(name) or nvidia_packages.DEPENDS_ON_DRIVER.search(name):
+            debs = _repack(name) if name in present else []
+            record["packages"][name] = {"version": present.get(name), "debs": debs}
+            record["automatic"] += [each for each in automatic if each.partition(":")[0] == name]
     if with_runfile:
         runfile.save(_RUNFILE)
     _write({**record, "after": None})
@@ -45,7 +41,8 @@ def save(plan: apt.Simulation, *, with_runfile: bool) -> None:
 
 def keep_until_reboot() -> None:
     """The install is over, but only the next boot shows that the new driver works."""
-    _write({**(_read() or {}), "after": _covered(apt.present())})
+    if record := _read():
+        _write({**record, "after": _versions_now(record)})
 
 
 def is_unfinished() -> bool:
@@ -56,18 +53,17 @@ def is_unfinished() -> bool:
 
 def restore() -> bool:
     """Returns whether there was anything to put back."""
-    record, now = _read(), _covered(apt.present())
+    record = _read()
     # Somebody's later changes to these packages are not ours to undo.
-    if record is None or record["after"] not in (None, now):
+    if record is None or not (record["after"] is None or _is_untouched(record)):
         return False
-    before, unfinished = record["before"], apt.unfinished()
-    new = [f"{name}-" for name in now if name not in before]
-    old = [
-        deb
-        for name, debs in record["debs"].items()
-        for deb in debs
-        if now.get(name) != before[name] or name in unfinished or _RUNFILE.exists()
-    ]
+    now, unfinished = _versions_now(record), apt.unfinished()
+    new, old = [], []
+    for name, saved in record["packages"].items():
+        if now[name] and not saved["version"]:
+            new.append(f"{name}-")
+        elif now[name] != saved["version"] or name in unfinished:
+            old += saved["debs"]
     if new or old:
         say("putting the earlier packages back")
         options = ("--reinstall", "--fix-broken", "--allow-change-held-packages")
@@ -93,13 +89,21 @@ def discard() -> None:
         shutil.rmtree(FOLDER)
 
 
-def _covered(packages: Mapping[str, str]) -> dict[str, str]:
-    """A compiler or a library that came along is harmless, and stays."""
-    return {
-        name: version
-        for name, version in packages.items()
-        if _OF_KERNELS.search(name) or nvidia_packages.DEPENDS_ON_DRIVER.search(name)
-    }
+def _repack(name: str) -> list[str]:
+    """One file for each architecture that it is installed in."""
+    say(f"saving {name}, to put it back if this fails")
+    listing = output("dpkg-query", "--show", "-f${db:Status-Status} ${binary:Package}\n", name)
+    return [str(repack(each, FOLDER)) for each in re.findall(r"(?m)^installed (\S+)", listing)]
+
+
+def _versions_now(record: Mapping[str, Any]) -> dict[str, str | None]:
+    present = apt.present()
+    return {name: present.get(name) for name in record["packages"]}
+
+
+def _is_untouched(record: Mapping[str, Any]) -> bool:
+    """Whether the packages are still as our install left them."""
+    return bool(record["after"] == _versions_now(record))
 
 
 def _read() -> dict[str, Any] | None:
@@ -112,4 +116,4 @@ def _read() -> dict[str, Any] | None:
 
 def _write(record: Mapping[str, Any]) -> None:
     run("sync", "--file-system", str(FOLDER))
-    disk.write(Path(_RECORD), json.dumps(record, indent=1) + "\n")
+    disk.write(_RECORD, json.dumps(record, indent=1) + "\n")

@@ -6,6 +6,7 @@ Each test starts as an installer left the node some months ago, with the archive
 import pytest
 
 from tests.support import repositories as repos
+from tests.support.agent import agent_on
 from tests.support.repositories import FIRST_KERNEL, NEXT_KERNEL, Package, installed
 
 pytestmark = pytest.mark.system
@@ -35,9 +36,10 @@ def ubuntu(shared_node):
 @pytest.fixture
 def node(ubuntu):
     ubuntu.sh(
-        "names=$(dpkg-query -Wf '${Package} ' '*nvidia*' 'linux-[gimvh]*' 2>/dev/null) || true; "
+        "names=$(dpkg-query -Wf '${Package} ' '*nvidia*' 'cuda*' 'linux-[gimvh]*' 2>/dev/null) || true; "
         '[ -z "$names" ] || dpkg --purge --force-depends --force-hold $names 2>&1; '
-        "rm -rf /lib/modules/* /var/lib/dkms /etc/apt/preferences.d/* /sys/bus/pci/devices/*"
+        "rm -rf /lib/modules/* /var/lib/dkms /var/lib/provision/saved-packages "
+        "/etc/apt/preferences.d/* /sys/bus/pci/devices/*"
     )
     repos.publish_archive(ubuntu, OLD, FIRST_KERNEL)
     return ubuntu
@@ -207,3 +209,44 @@ def test_automatic_updates_bring_a_kernel_and_its_module_but_no_new_driver(node)
     assert installed(node)["libnvidia-compute-580-server"] == OLD
     assert installed(node)[f"{MODULE}-generic"] == NEXT_KERNEL
     assert_apt_works(node)
+
+
+@pytest.mark.heavy
+def test_a_driver_that_worked_is_kept_until_after_the_reboot_and_can_be_put_back(node):
+    before = start_with(node, f"linux-generic {INSTALLERS_DRIVER} nvidia-utils-580-server")
+    repos.publish_archive(node, NEW, NEXT_KERNEL, Package("cuda-toolkit-13-0", "13.0"))
+    node.sh("mount -t tmpfs none /proc/driver; mkdir /proc/driver/nvidia")
+    node.sh("touch /proc/driver/nvidia/version")
+    ran = apply(node, "--upgrade")
+    node.sh("umount /proc/driver")
+    ran.expect(3)
+    # As a later role of the same run would.
+    node.sh("apt-get -qq install cuda-toolkit-13-0")
+
+    restore = "from provision.agent import saved_packages; print(saved_packages.restore())"
+    assert agent_on(node)(restore).endswith("True\n")
+    assert installed(node) == {**before, "cuda-toolkit-13-0": "13.0"}
+    assert node.sh(f"modinfo -k {FIRST_KERNEL}-generic -F version nvidia") == OLD
+    assert_apt_works(node)
+
+
+@pytest.mark.heavy
+def test_a_real_package_is_whole_after_being_repacked_and_installed_again(ubuntu):
+    """It has configuration files, scripts, links and units."""
+    state = "dpkg-query --status kmod; dpkg --listfiles kmod | sort; dpkg --verify kmod"
+    before = ubuntu.sh(state)
+    code = "from pathlib import Path; from provision.agent.repack import repack\n"
+    agent_on(ubuntu)(code + "repack('kmod', Path('/root'))")
+    ubuntu.sh("dpkg --purge --force-depends kmod 2>&1; dpkg --install /root/kmod.deb")
+    assert ubuntu.sh(state) == before
+
+
+@pytest.mark.heavy
+def test_a_kept_driver_gets_the_fabric_manager_of_its_own_version(node):
+    switch = "/sys/bus/pci/devices/0000:05:00.0"
+    node.sh(f"mkdir {switch}; cd {switch}; echo 0x10de > vendor; echo 0x22a3 > device")
+    theirs = [*repos.nvidia_driver(OLD), Package("nvidia-fabricmanager", f"{NEW}-1")]
+    repos.publish_ubuntu(node, *repos.kernel(FIRST_KERNEL), *theirs)
+    before = start_with(node, "linux-generic nvidia-dkms-580-open libnvidia-compute-580")
+    apply(node).expect(3)
+    assert installed(node) == {**before, "nvidia-fabricmanager": OLD}

@@ -2,15 +2,12 @@
 
 import pytest
 
-from provision.ssh.bootstrap import _bundle
+from tests.support.agent import agent_on
 
 pytestmark = pytest.mark.system
 
-AGENT = """
-import sys, time
-sys.path.insert(0, "/root/source")
-from provision.agent import boot, process, reboot_blockers
-process.listen(print)
+START = """
+from provision.agent import boot, reboot_blockers
 reboot_blockers._INHIBITOR_SECONDS = 0
 """
 HOLD_THE_LOCK = """
@@ -18,26 +15,15 @@ import fcntl, os
 lock = open("/var/lib/dpkg/lock-frontend", "ab")
 fcntl.lockf(lock, fcntl.LOCK_EX)
 if os.fork():
-    time.sleep(1)
+    time.sleep(2)
     os._exit(0)
 """
 
 
 @pytest.fixture(scope="module")
 def agent(shared_node):
-
-    unpack = (
-        "import json, pathlib, sys, zlib\n"
-        "for name, text in json.loads(zlib.decompress(sys.stdin.buffer.read())).items():\n"
-        "    path = pathlib.Path('/root/source', name)\n"
-        "    path.parent.mkdir(parents=True, exist_ok=True)\n"
-        "    path.write_text(text)\n"
-    )
-    shared_node.put("/root/unpack.py", unpack)
-    shared_node.sh("python3 /root/unpack.py", _bundle())
-    return lambda code: shared_node.attempt(
-        "python3 - 2>&1", (AGENT + code).encode()
-    ).stdout.decode()
+    run = agent_on(shared_node)
+    return lambda code: run(START + code)
 
 
 def test_it_waits_for_apt(agent):
