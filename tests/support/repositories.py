@@ -188,7 +188,7 @@ def publish_archive(node, version, abi, *more):
 def installed(node):
     """The kernel's and the driver's packages, with their upstream versions."""
     template = "${db:Status-Status} ${Package} ${Version}\\n"
-    listing = node.sh(f"dpkg-query -Wf '{template}' '*nvidia*' 'cuda*' 'linux-*' || :")
+    listing = node.sh(f"dpkg-query -Wf '{template}' '*nvidia*' 'cuda*' 'linux-[gimvh]*' || :")
     rows = map(str.split, listing.splitlines())
     return {row[1]: row[2].partition("-0u")[0] for row in rows if row[0] == "installed"}
 

@@ -36,7 +36,8 @@ def ubuntu(shared_node):
 @pytest.fixture
 def node(ubuntu):
     ubuntu.sh(
-        "names=$(dpkg-query -Wf '${Package} ' '*nvidia*' 'cuda*' 'linux-[gimvh]*' 2>/dev/null) || true; "
+        "names=$(dpkg-query -Wf '${Package} ' '*nvidia*' 'cuda*' 'linux-[gimvh]*' "
+        "2>/dev/null) || true; "
         '[ -z "$names" ] || dpkg --purge --force-depends --force-hold $names 2>&1; '
         "rm -rf /lib/modules/* /var/lib/dkms /var/lib/provision/saved-packages "
         "/etc/apt/preferences.d/* /sys/bus/pci/devices/*"
@@ -250,3 +251,13 @@ def test_a_kept_driver_gets_the_fabric_manager_of_its_own_version(node):
     before = start_with(node, "linux-generic nvidia-dkms-580-open libnvidia-compute-580")
     apply(node).expect(3)
     assert installed(node) == {**before, "nvidia-fabricmanager": OLD}
+
+
+@pytest.mark.heavy
+def test_ubuntu_s_driver_comes_back_though_the_pins_for_nvidia_s_forbid_it(node):
+    before = start_with(node, f"linux-generic {INSTALLERS_DRIVER} nvidia-utils-580-server")
+    repos.publish_nvidia(node, *repos.nvidia_driver("575.1"))
+    error = apply(node, "--allow=remove-packages", nvidia_driver=575).expect(1).err
+    assert "The kernel and the driver are as they were before" in error
+    assert installed(node) == before
+    assert_apt_works(node)
