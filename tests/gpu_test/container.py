@@ -17,10 +17,14 @@ from tests.support.nodes import CHECKOUT, Ran
 STANDINS = CHECKOUT / "tests/standins"
 SERIAL, MAC = "1654321098765", "b8:ce:f6:01:02:03"
 UUID, ADDRESS, NAME = standin_rig.uuid(0), standin_rig.address(0), standin_rig.H100["name"]
-# nvidia-smi is where GPU containers keep it, which is not on the PATH.
+# It has no systemd, PCI bus, dpkg or stress-ng. nvidia-smi is where GPU containers keep it, which
+# is not on the PATH.
 _ENTER = """
 ip link set lo up
-for folder in /run /sys/bus /proc/bus; do [ ! -d $folder ] || mount -t tmpfs tmpfs $folder; done
+for folder in /run /sys/bus /proc/bus /var/lib/dpkg; do
+    [ ! -d $folder ] || mount -t tmpfs tmpfs $folder
+done
+[ ! -e /usr/bin/stress-ng ] || mount --bind /dev/null /usr/bin/stress-ng
 mkdir /run/local; mount --rbind /usr/local /run/local; mount -t tmpfs tmpfs /usr/local
 for entry in /run/local/*; do ln -s "$entry" /usr/local; done
 for name in sbin nvidia; do ln -sfn "$STANDIN_ROOT/$name" /usr/local/$name; done
