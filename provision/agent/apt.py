@@ -82,6 +82,8 @@ def unfinished() -> list[str]:
 
 
 def _packages() -> list[list[str]]:
+    if not Path("/var/lib/dpkg/updates").exists():  # A rented container may have no dpkg.
+        return []
     # dpkg replaces this file, or adds to this folder, for every change that it makes.
     stamps = (Path("/var/lib/dpkg", name).stat() for name in ("status", "updates"))
     return _packages_as_of(tuple((stamp.st_ino, stamp.st_ctime_ns) for stamp in stamps))

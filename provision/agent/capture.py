@@ -85,7 +85,7 @@ def wait_for_cloud_init() -> None:
 
 def gather(readings: Mapping[str, list[str]]) -> Message:
     with ThreadPoolExecutor(len(_COMMANDS) + len(readings) + 4) as pool:
-        packages, access = pool.submit(_packages), pool.submit(capture_access.gather)
+        packages, access = pool.submit(apt.installed), pool.submit(capture_access.gather)
         containers = pool.submit(gpu_containers.describe)
         desktop = pool.submit(capture_desktop.gather)
         read = pool.map(_result, readings.values())
@@ -123,11 +123,6 @@ def gather(readings: Mapping[str, list[str]]) -> Message:
     }
 
 
-def _packages() -> dict[str, str]:
-    """A rented container's image may have no dpkg."""
-    return apt.installed() if Path("/var/lib/dpkg/updates").exists() else {}
-
-
 def _result(argv: list[str]) -> Message:
     try:
         done = capture(argv, timeout=45)
@@ -151,10 +146,10 @@ def _device_holders() -> str:
 
 def _dkms_key_enrolled() -> bool:
     """Whether Secure Boot trusts the modules that DKMS signs here."""
-    trusted = Path("/sys/firmware/efi/mok-variables/MokListRT")
-    keys = map(Path, ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub"))
-    key = next((key for key in keys if key.exists()), None)
-    return key is not None and trusted.exists() and key.read_bytes() in trusted.read_bytes()
+    trusted = disk.read_bytes("/sys/firmware/efi/mok-variables/MokListRT")
+    keys = map(disk.read_bytes, ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub"))
+    key = next(filter(None, keys), None)
+    return bool(key and trusted and key in trusted)
 
 
 def _at_work() -> list[str]:

@@ -7,11 +7,16 @@ from pathlib import Path
 STATE = Path("/var/lib/provision")
 
 
-def read(path: str | Path) -> str | None:
+def read_bytes(path: str | Path) -> bytes | None:
     try:
-        return Path(path).read_bytes().decode(errors="surrogateescape")
+        return Path(path).read_bytes()
     except OSError:
         return None
+
+
+def read(path: str | Path) -> str | None:
+    content = read_bytes(path)
+    return None if content is None else content.decode(errors="surrogateescape")
 
 
 def read_printable(path: str | Path) -> str:
