@@ -35,10 +35,11 @@ _PACKAGES = (
 )
 
 _FILES = {
+    # On a busy controller, an emulated node needs more than systemd's 90 s to find its partitions.
     "etc/fstab": f"""\
 {_ROOT_DEVICE} / ext4 errors=remount-ro,noinit_itable 0 1
-LABEL=boot /boot ext4 noinit_itable 0 1
-LABEL=ESP /boot/efi vfat defaults 0 1
+LABEL=boot /boot ext4 noinit_itable,x-systemd.device-timeout=15min 0 1
+LABEL=ESP /boot/efi vfat x-systemd.device-timeout=15min 0 1
 """,
     # At the first boot, netplan's generator runs before the node's address is unpacked.
     "etc/systemd/system/lab-identity.service.d/netplan.conf": (
