@@ -1,22 +1,39 @@
-"""The last few versions of each file that we replace or remove."""
+"""The last few versions of each file that we replace, where a person can find them."""
 
+import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
-from provision.agent import disk
+from provision.agent import disk, paths
 
-FOLDER = disk.STATE / "backups"
 _KEPT = 5
 
 
+def folder() -> Path:
+    return disk.STATE / "backups"
+
+
+def history_of(path: Path) -> Path:
+    return folder() / path.relative_to("/")
+
+
 def back_up(path: Path) -> None:
-    content = disk.read(path)
-    if content is None:
+    """A large file is left to the store, which keeps it without copying it."""
+    found = paths.look(path, follow=True)
+    if found.kind != paths.FILE or found.size > paths.LARGEST_READ:
         return
-    disk.STATE.mkdir(exist_ok=True)
-    FOLDER.mkdir(0o700, exist_ok=True)
-    history = FOLDER / path.relative_to("/")
+    disk.private_folder(folder())
+    history = history_of(paths.locate(path, follow=True))
     stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime()) + f".{time.time_ns() % 10**9:09}Z"
-    disk.write(history / stamp, content, 0o600)
-    for old in sorted(history.iterdir())[:-_KEPT]:
+    with found.open() as content:
+        disk.write(history / stamp, content, 0o600)
+    for old in sorted(filter(Path.is_file, history.iterdir()))[:-_KEPT]:
         old.unlink()
+
+
+def every_backup() -> Iterator[tuple[Path, Path]]:
+    """Each with the path that it is a version of."""
+    for history, _, names in os.walk(folder()):
+        original = "/" / Path(history).relative_to(folder())
+        yield from ((Path(history, name), original) for name in names)

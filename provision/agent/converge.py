@@ -3,171 +3,243 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from pathlib import Path
 
-from provision.agent import systemd
+from provision.agent import owners, paths, secrecy, systemd
+from provision.agent.batch import Batch, Step
 from provision.agent.framing import Message
 from provision.agent.guard import Guard
 from provision.agent.ledger import Ledger, reboot_reasons
 from provision.agent.process import StepError
-from provision.agent.resources import from_wire, kind_of, subject_of
+from provision.agent.resources import subject_of
+from provision.agent.resources.path_resource import PathResource
 from provision.agent.resources.resource import Inapplicable, NotKnownYet, Resource
+from provision.agent.run import Run
+from provision.agent.withdrawals import Withdrawal, in_order, withdrawal_of
 
-
-@dataclass(frozen=True)
-class Step:
-    resource: Resource
-    role: str
-    stage: str
-    owes: list[str]
-
-
-@dataclass
-class Batch:
-    """Steps, and what is needed to tell which earlier ones of `stages` are withdrawn."""
-
-    stages: list[str]
-    steps: list[Step]
-    complete_roles: list[str]
-    claimed: set[str]
-    ledger: Ledger = field(default_factory=Ledger)
-
-    @classmethod
-    def from_wire(cls, request: Message) -> "Batch":
-        steps = [
-            Step(from_wire(step["resource"]), step["role"], step["stage"], step["owes"])
-            for step in request["steps"]
-        ]
-        batch = cls(request["stages"], steps, request["complete_roles"], set(request["claimed"]))
-        batch.ledger.has_inventory |= request["has_inventory"]
-        batch._refuse_to_overwrite(request["roles_left_out"])
-        return batch
-
-    def _refuse_to_overwrite(self, roles: list[str]) -> None:
-        """They aren't in this run, so only the ledger can show a double claim."""
-        for step in self.steps:
-            key = step.resource.key
-            holder = self.ledger.resources.get(key, {}).get("role")
-            if holder in roles and not step.resource.shared and _compare(step):
-                raise StepError(
-                    f"{step.role}: {subject_of(key)} was made by the role {holder}, which isn't "
-                    "in this run. Leave it to one of the two, and run them together."
-                )
-
-    @property
-    def units(self) -> list[str]:
-        return [step.resource.name for step in self.steps if step.resource.is_unit]
-
-    def withdrawn(self) -> list[tuple[str, Message]]:
-        """Newest first, so that a service stops before its unit file goes."""
-        return [
-            (key, entry)
-            for key, entry in reversed(self.ledger.resources.items())
-            if entry["stage"] in self.stages
-            and entry["role"] in self.complete_roles
-            and key not in self.claimed
-        ]
+Emit = Callable[[Message], None]
 
 
 def plan(batch: Batch) -> Message:
-    owed = set(batch.ledger.owed)
-    changes = []
+    """Each step is compared with the paths as the withdrawals and steps before it leave them."""
+    ledger, stored = batch.ledger, batch.ledger.text()
+    planner = _Planner(batch)
     systemd.read_ahead(batch.units)
-    for key, entry in batch.withdrawn():
-        if entry["before"] is not None:
-            changes.append(_change(key, entry["role"], entry["stage"], "withdraw"))
-            owed.update(entry["owes"])
-    for step in batch.steps:
+    with paths.simulation():
+        for item in in_order(batch, planning=True):
+            if isinstance(item, Step):
+                with _blamed_on(item.role, item.resource.key):
+                    planner.step(item)
+            else:
+                with _blamed_on(ledger.resources[item]["role"], item):
+                    planner.withdraw(item)
+        if batch.stages:
+            owners.refuse_rivalry(planner.converged, planner.writers)
+    return {
+        "changes": planner.changes,
+        "reboots": reboot_reasons(planner.owed),
+        "ledger": {"damage": ledger.damage, "stale": ledger.is_stale or ledger.text() != stored},
+    }
+
+
+class _Planner:
+    """It edits the ledger as an apply would, but never saves it."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch, self._ledger = batch, batch.ledger
+        self._left_out = owners.RolesLeftOut(batch)
+        self.owed = set(batch.ledger.owed)
+        self.changes: list[Message] = []
+        self.converged: list[Step] = []
+        self.writers: list[tuple[Step, Path]] = []
+
+    def withdraw(self, key: str) -> None:
+        withdrawal = withdrawal_of(key, self._ledger)
+        del self._ledger.resources[key]
+        if withdrawal.effect:
+            self.changes.append(withdrawal.change())
+        if withdrawal.changes_the_node:
+            self.owed.update(withdrawal.entry["owes"])
+            if withdrawal.place and withdrawal.entry.get("secret"):
+                self._ledger.secrets.setdefault(str(withdrawal.place), None)
+            withdrawal.simulate()
+
+    def step(self, step: Step) -> None:
         resource = step.resource
-        with _blamed_on(step.role, resource.key):
-            change = _compare(step)
-            if change and change["action"] == "fix":
-                change["note"] = resource.foresee()
-                change["kernel"] = resource.new_kernel()
+        change = _compare(step, self._ledger)
+        if change and change["action"] == "fix":
+            self._left_out.refuse_to_overwrite(step)
+            change["note"] = resource.foresee()
+            change["kernel"] = resource.new_kernel()
+            self._simulate(step)
+        if change is None or change["action"] == "fix":
+            self.converged.append(step)
+            _note_converged(step, self._batch)
         if change:
-            changes.append(change)
+            self.changes.append(change)
             if change["action"] != "inapplicable":
-                owed.update(step.owes)
-        if resource.key in owed and (verb := resource.settlement()):
-            changes.append(_change(resource.key, step.role, step.stage, "settle", note=verb))
-    return {"changes": changes, "reboots": reboot_reasons(owed)}
+                self.owed.update(step.owes)
+        if resource.key in self.owed and (verb := resource.settlement()):
+            self.changes.append(step.change("settle", note=verb))
+
+    def _simulate(self, step: Step) -> None:
+        if isinstance(resource := step.resource, PathResource):
+            # Without stages it is only a look for drift, which what can't be fixed is too.
+            with contextlib.suppress(*([] if self._batch.stages else [StepError])):
+                place = resource.place
+                resource.simulate()
+                self.writers.append((step, place))
 
 
 def apply(
-    batch: Batch, guard: Guard | None, emit: Callable[[Message], None], abandoned: threading.Event
+    batch: Batch, run: Run, guard: Guard | None, emit: Emit, abandoned: threading.Event
 ) -> Message:
-    for key, entry in batch.withdrawn():
-        with _blamed_on(entry["role"], key):
-            _withdraw(key, entry, batch.ledger, guard)
-        if entry["before"] is not None:
-            emit({"changed": _change(key, entry["role"], entry["stage"], "withdraw")})
+    ledger, applier = batch.ledger, _Applier(batch, run, guard, emit)
+    run.begin_batch(ledger)
     systemd.read_ahead(batch.units)
-    for step in batch.steps:
-        if abandoned.is_set():
-            break
-        with _blamed_on(step.role, step.resource.key):
-            _converge(step, batch.ledger, guard, emit)
+    try:
+        for item in in_order(batch, planning=False):
+            if abandoned.is_set():
+                break
+            if isinstance(item, Step):
+                with _blamed_on(item.role, item.resource.key):
+                    applier.step(item)
+            else:
+                with _blamed_on(ledger.resources[item]["role"], item):
+                    applier.withdraw(withdrawal_of(item, ledger))
+    except StepError:
+        # The guard puts its own copy back, and may have done so already.
+        if not (guard and guard.armed):
+            with contextlib.suppress(OSError):
+                ledger.save()
+        raise
+    # What a change needs is saved before it. This adds what was learned without one.
+    ledger.save()
     return {"armed": bool(guard and guard.armed)}
 
 
-def _withdraw(key: str, entry: Message, ledger: Ledger, guard: Guard | None) -> None:
-    if entry["before"] is not None:
-        kind, name = kind_of(key)
-        with guard.changing(key) if guard else contextlib.nullcontext():
-            ledger.owe(entry["owes"])
-            kind.restore(name, entry["before"])
-    ledger.forget(key)
+class _Applier:
+    def __init__(self, batch: Batch, run: Run, guard: Guard | None, emit: Emit) -> None:
+        self._ledger, self._batch = batch.ledger, batch
+        self._run, self._guard, self._emit = run, guard, emit
+        self._left_out = owners.RolesLeftOut(batch)
 
+    def withdraw(self, withdrawal: Withdrawal) -> None:
+        entry, place, change = withdrawal.entry, withdrawal.place, withdrawal.change()
+        if withdrawal.changes_the_node:
+            secret = bool(entry.get("secret") or (place and self._may_hold_secret(place)))
+            with self._changing(change, entry["owes"], None, secret=secret):
+                if place:
+                    secrecy.note_change(place, self._ledger, None, secret=secret)
+                self._ledger.owe(entry["owes"])
+                withdrawal.carry_out()
+        self._ledger.forget(withdrawal.key)
+        if withdrawal.effect:
+            self._emit({"changed": change})
 
-def _converge(
-    step: Step, ledger: Ledger, guard: Guard | None, emit: Callable[[Message], None]
-) -> None:
-    resource, key = step.resource, step.resource.key
+    def step(self, step: Step) -> None:
+        resource, ledger = step.resource, self._ledger
+        # Before the fix, so that a service that is about to be started isn't restarted as well.
+        if resource.key in ledger.owed:
+            if verb := resource.settlement():
+                with self._changing_for(step, settled := step.change("settle", note=verb)):
+                    resource.settle()
+                self._emit({"changed": settled})
+            ledger.paid(resource.key)
+        change = _compare(step, ledger)
+        if change and change["action"] == "inapplicable":
+            return
+        if change:
+            self._left_out.refuse_to_overwrite(step)
+            with self._changing_for(step, change):
+                self._fix(step)
+            if still := _compare(step, ledger):
+                raise StepError(f"still wrong after the fix: {_summary(still)}")
+        _note_converged(step, self._batch)
+        if change:
+            self._emit({"changed": change})
 
-    def changing() -> contextlib.AbstractContextManager[None]:
+    def _fix(self, step: Step) -> None:
+        resource, ledger, key = step.resource, self._ledger, step.resource.key
+        fields: Message = {"role": step.role, "stage": step.stage, "site": self._batch.site}
+        if not isinstance(resource, PathResource):
+            ledger.record(key, resource.before(), step.owes, **fields)
+            resource.fix()
+            return
+        outcome, earlier = resource.outcome(), ledger.resources.get(key)
+        if earlier and earlier["before"] is None and not earlier.get("revoked"):
+            # It was a seed until now, so this is the first change that can be put back.
+            earlier = None
+            del ledger.resources[key]
+        # What is replaced may be an older secret, which a withdrawal's diff would show.
+        if step.secret or (earlier is None and self._may_hold_secret(resource.name)):
+            fields["secret"] = True
+        keeps_secret = step.secret or not resource.replaces_all
+        ours = outcome if keeps_secret else None
+        secrecy.note_change(resource.place, ledger, ours, secret=step.secret)
+        before = earlier["before"] if earlier else resource.before()
+        ledger.record(key, before, step.owes, wrote=resource.marks(earlier), **fields)
+        try:
+            resource.fix()
+        except (StepError, OSError):
+            if earlier is None and _compare(step, ledger):
+                del ledger.resources[key]
+            raise
+
+    def _may_hold_secret(self, path: str | Path) -> bool:
+        return secrecy.may_be_in(path, self._ledger)
+
+    def _changing_for(self, step: Step, change: Message) -> contextlib.AbstractContextManager[None]:
+        resource = step.resource
+        on_secret = isinstance(resource, PathResource) and self._may_hold_secret(resource.name)
+        secret = step.secret or step.reads_secret or on_secret
+        return self._changing(change, step.owes, resource, secret=secret)
+
+    @contextlib.contextmanager
+    def _changing(
+        self, change: Message, owes: list[str], resource: Resource | None, *, secret: bool
+    ) -> Iterator[None]:
         systemd.read_ahead([])
-        emit({"started": {"role": step.role, "key": key}})
-        return guard.changing(key, resource) if guard else contextlib.nullcontext()
+        self._emit({"started": {"role": change["role"], "key": change["key"]}})
+        with contextlib.ExitStack() as around:
+            if self._guard:
+                around.enter_context(self._guard.changing(change["key"], resource))
+            around.enter_context(self._run.changing(change, owes, resource, secret=secret))
+            if secret:
+                around.enter_context(secrecy.output_hidden(lambda line: self._emit({"line": line})))
+            yield
 
-    # Before the fix, so that a service that is about to be started isn't restarted as well.
-    if key in ledger.owed:
-        if verb := resource.settlement():
-            with changing():
-                resource.settle()
-            emit({"changed": _change(key, step.role, step.stage, "settle", note=verb)})
-        ledger.paid(key)
-    change = _compare(step)
-    if change is None or change["action"] == "inapplicable":
+
+def _note_converged(step: Step, batch: Batch) -> None:
+    """Bring the ledger up to date with a step that is right, whether or not we changed it."""
+    resource, ledger = step.resource, batch.ledger
+    entry = ledger.resources.get(resource.key)
+    if entry:
+        entry["site"] = batch.site
+    if not isinstance(resource, PathResource):
         return
-    with changing():
-        before = resource.before()
-        ledger.record(key, before, step.owes, role=step.role, stage=step.stage)
-        resource.fix()
-    if still := _compare(step):
-        raise StepError(f"still wrong after the fix: {_summary(still)}")
-    emit({"changed": change})
+    secrecy.note_converged(step, resource, ledger)
+    if entry and not resource.reverts:
+        entry["before"] = None
+        entry.pop("revoked", None)
+    elif entry:
+        entry["wrote"] = resource.marks(entry)
+        if step.secret:
+            entry["secret"] = True
 
 
-def _compare(step: Step) -> Message | None:
+def _compare(step: Step, ledger: Ledger) -> Message | None:
     resource = step.resource
     try:
-        expected, actual = resource.expected(), resource.probe()
+        found = resource.differences()
     except Inapplicable as reason:
-        return _change(resource.key, step.role, step.stage, "inapplicable", note=str(reason))
+        return step.change("inapplicable", note=str(reason))
     except NotKnownYet as reason:
-        return _change(resource.key, step.role, step.stage, "unknown", note=str(reason))
-    differences = {
-        name: resource.shown(name, actual.get(name), value)
-        for name, value in expected.items()
-        if actual.get(name) != value
-    }
-    if not differences:
-        return None
-    return _change(resource.key, step.role, step.stage, "fix", differences=differences)
-
-
-def _change(key: str, role: str, stage: str, action: str, **details: object) -> Message:
-    return {"key": key, "role": role, "stage": stage, "action": action, **details}
+        return step.change("unknown", note=str(reason))
+    differences = {name: resource.shown(name, *pair) for name, pair in found.items()}
+    if "content" in found:
+        differences["content"] = secrecy.shown_content(step, ledger, *differences["content"])
+    return step.change("fix", differences=differences) if found else None
 
 
 def _summary(change: Message) -> str:

@@ -1,8 +1,10 @@
 """Reading files, and writing them so that a power cut leaves the old or the new one."""
 
 import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 STATE = Path("/var/lib/provision")
 
@@ -30,18 +32,20 @@ def boot_id() -> str:
 
 def write(
     path: Path,
-    content: str,
+    content: str | BinaryIO,
     mode: int = 0o644,
     owner: tuple[int, int] = (0, 0),
     before_replacing: Callable[[Path], None] | None = None,
 ) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    # Every ".d" folder that we write to ignores a hidden name that ends in a tilde.
-    draft = path.with_name(f".{path.name}.provision~")
+    draft = draft_of(path)
     draft.unlink(missing_ok=True)
     try:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(content.encode(errors="surrogateescape"))
+            if isinstance(content, str):
+                file.write(content.encode(errors="surrogateescape"))
+            else:
+                shutil.copyfileobj(content, file, 1 << 20)
             file.flush()
             os.fchown(file.fileno(), *owner)
             os.fchmod(file.fileno(), mode)
@@ -52,6 +56,17 @@ def write(
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def draft_of(path: Path) -> Path:
+    # Every ".d" folder that we write to ignores a hidden name that ends in a tilde.
+    return path.with_name(f".{path.name}.provision~")
+
+
+def private_folder(path: Path) -> None:
+    """One of STATE's, which only root may look into."""
+    STATE.mkdir(parents=True, exist_ok=True)
+    path.mkdir(0o700, exist_ok=True)
 
 
 def sync_folder(path: Path) -> None:

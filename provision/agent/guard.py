@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from provision.agent import disk, gpu_containers, ledger, systemd
+from provision.agent import disk, gpu_containers, ledger, rollback, systemd
 from provision.agent.framing import Message
 from provision.agent.process import StepError, listen, run, say
 from provision.agent.resources import from_wire, kind_of
@@ -116,31 +116,15 @@ def watch() -> None:
 def _restore(journal: Message) -> None:
     _BALLAST.unlink(missing_ok=True)
     say(f"undoing unconfirmed changes: {', '.join(key for key, _ in journal['snapshots'])}")
-    with _carrying_on():
+    with rollback.carrying_on("containers:cards", {}):
         gpu_containers.protect()
-    for key, before in reversed(journal["snapshots"]):
-        if before is not None:
-            kind, name = kind_of(key)
-            with _carrying_on():
-                kind.restore(name, before)
-    for wire in journal["reload"]:
-        resource = from_wire(wire)
-        with _carrying_on():
-            if resource.settlement():
-                resource.settle()
+    snapshots = journal["snapshots"]
+    failures = rollback.put_back(snapshots, list(map(from_wire, journal["reload"])))
+    rollback.note("guard", [key for key, _ in snapshots if key not in failures], list(failures))
     # None in a guard that an earlier release armed on a new node.
     if journal["ledger"] is not None:
         ledger.write(journal["ledger"])
     _disarm()
-
-
-@contextlib.contextmanager
-def _carrying_on() -> Iterator[None]:
-    """One part that can't be put back must not keep the door shut."""
-    try:
-        yield
-    except (StepError, OSError) as error:
-        say(f"while undoing: {error}")
 
 
 def _own_journal(token: str) -> Message:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from provision.agent import disk
+from provision.agent import disk, old_ledgers
 from provision.agent.framing import Message
 from provision.agent.process import StepError
 from provision.agent.resources import kind_of
@@ -37,10 +37,17 @@ class Ledger:
         self.has_inventory: bool = stored.get("has_inventory", False)
         # Which node this is. Empty until a run records it.
         self.node: Message = stored.get("node", {})
+        # The paths that may hold a secret. See secrecy.py.
+        self.secrets: dict[str, str | None] = stored.get("secrets", {})
         rebooted = stored.get("boot_id") != disk.boot_id()
         self.owed: set[str] = {
             debt for debt in stored["owed"] if not (rebooted and debt.startswith(REBOOT))
         }
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether it should be saved, although nothing has changed."""
+        return self.damage is not None or self.version < VERSION
 
     def record(self, key: str, before: Any, owes: Iterable[str], **fields: Any) -> None:
         """Called before a change. What was there before our first change is kept."""
@@ -86,11 +93,14 @@ class Ledger:
             "node": self.node,
             "has_inventory": self.has_inventory,
             "resources": self.resources,
+            "secrets": self.secrets,
             "owed": sorted(self.owed),
         }
         return json.dumps(stored) + "\n"
 
     def save(self) -> None:
+        if self.version < VERSION:
+            old_ledgers.move_content_to_store(self.resources)
         write(self.text())
         self.damage, self.version = None, VERSION
 
@@ -101,6 +111,7 @@ def write(text: str) -> None:
 
 
 def _load() -> tuple[Message, str | None]:
+    # The copy is written first, so alone it may also be that of a first save that was cut short.
     if not (path().exists() or _copy_path().exists()):
         return {"version": VERSION, "resources": {}, "owed": []}, None
     try:
@@ -127,6 +138,7 @@ def _read(file: Path) -> Message:
     if stored["version"] > VERSION:
         raise StepError(f"{file} was written by a newer provision. Upgrade this one.")
     _check_shape(stored, _SHAPE, "it")
+    _check_shape({"node": {}, "secrets": {}, **stored}, {"node": dict, "secrets": dict}, "it")
     debts = list(stored["owed"])
     for key, entry in stored["resources"].items():
         _check_shape(entry, _ENTRY_SHAPE, key)
@@ -137,7 +149,12 @@ def _read(file: Path) -> Message:
             raise ValueError(f"{key} is no kind of resource") from None
     if not all(isinstance(debt, str) for debt in debts):
         raise ValueError("a pending restart has no name")
-    return stored
+    if stored["version"] == VERSION:
+        return stored
+    try:
+        return old_ledgers.from_version_1(stored, file.stat().st_mtime)
+    except (KeyError, TypeError):
+        raise ValueError("an entry's earlier state makes no sense") from None
 
 
 def _check_shape(found: object, shape: Mapping[str, type], what: str) -> None:

@@ -27,10 +27,12 @@ from provision.agent import (
     trial,
     workloads,
 )
+from provision.agent.batch import Batch
 from provision.agent.framing import Message
 from provision.agent.ledger import Ledger
 from provision.agent.lock import RunLock
 from provision.agent.process import StepError
+from provision.agent.run import Run
 
 Emit = Callable[[Message], None]
 
@@ -41,6 +43,7 @@ class Server:
         self._lock = RunLock()
         # A dead link must hold up only the writer, never a step.
         self._outbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._run: Run | None = None
         self._changing = threading.Lock()
         self._abandoned = threading.Event()
         self._last_heard = time.monotonic()
@@ -119,23 +122,45 @@ class Server:
         self._lock.take(request["holder"])
         # A run that died under the guard left a change that nobody can confirm any more.
         with self._changing:
-            return {"undone": guard.undo()}
+            undone = guard.undo()
+            self._run = Run(request["run"], request["holder"], request["login"])
+        return {"undone": undone}
 
     def do_unlock(self, request: Message, emit: Emit) -> Message:
         with self._changing:
             Ledger().hand_over(request["claimants"], request["complete_roles"])
             boot.tidy()
+            self._run_in_hand().end("done")
         self._lock.release()
         return {}
 
+    def do_end_run(self, request: Message, emit: Emit) -> Message:
+        with self._changing:
+            self._run_in_hand().end(request["outcome"])
+        return {}
+
+    def do_roll_back(self, request: Message, emit: Emit) -> Message:
+        with self._changing, gpu_containers.protected():
+            return self._run_in_hand().roll_back()
+
+    def do_mend_login(self, request: Message, emit: Emit) -> Message:
+        with self._changing, gpu_containers.protected():
+            return {"mended": self._run_in_hand().mend_login()}
+
+    def _run_in_hand(self) -> Run:
+        if self._run is None:
+            raise StepError("nothing may be changed without the node's lock")
+        return self._run
+
     def do_plan(self, request: Message, emit: Emit) -> Message:
-        return converge.plan(converge.Batch.from_wire(request))
+        return converge.plan(Batch.from_wire(request))
 
     def do_apply(self, request: Message, emit: Emit) -> Message:
         token = request["guard_token"]
         guarded = guard.Guard(self._sources, token) if token else None
         with self._changing, gpu_containers.protected():
-            return converge.apply(converge.Batch.from_wire(request), guarded, emit, self._abandoned)
+            batch, run = Batch.from_wire(request), self._run_in_hand()
+            return converge.apply(batch, run, guarded, emit, self._abandoned)
 
     def do_commit(self, request: Message, emit: Emit) -> Message:
         with self._changing:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from provision.agent.environments import ENVIRONMENTS, normal_name
+from provision.agent.paths import sha256_of
 from provision.agent.resources.apt_components import AptComponents
 from provision.agent.resources.apt_repository import AptRepository
 from provision.agent.resources.command import Command
@@ -17,7 +18,7 @@ from provision.agent.resources.packages import Packages
 from provision.agent.resources.program import Program
 from provision.agent.resources.python_environment import PythonEnvironment
 from provision.agent.resources.resource import Resource
-from provision.agent.resources.upload import Upload, sha256_of
+from provision.agent.resources.upload import Upload
 from provision.api.items import Deferred, Item, Needs, NotApplicable, Owed, Space, Stage
 from provision.api.templates import render_template
 from provision.errors import ProvisionError

@@ -58,7 +58,8 @@ def headline(change: Change) -> str:
     if change.action == "settle":
         return f"{change.note} {name}"
     if change.action == "withdraw":
-        return f"withdraw {change.subject}, restoring what was there before"
+        why = f", as it is: {change.note}" if change.effect == "leave" else ""
+        return f"withdraw: {change.effect} {change.subject}{why}"
     if change.action == "unknown":
         return f"{change.subject}: can't be known yet: {change.note}"
     if kind in _PACKAGE_LISTS:
@@ -67,12 +68,13 @@ def headline(change: Change) -> str:
 
 
 def details(change: Change, *, whole: bool) -> Iterator[str]:
-    if change.action != "fix":
+    if change.action != "fix" and change.effect not in ("delete", "restore"):
         return
     if change.note:
         yield change.note
+    is_whole_file = change.is_new or change.effect == "delete"
     if change.key.partition(":")[0] in _PACKAGE_LISTS or (
-        change.key.startswith(_PAYLOADS) and change.is_new
+        change.key.startswith(_PAYLOADS) and is_whole_file
     ):
         return
     values = []
@@ -81,9 +83,11 @@ def details(change: Change, *, whole: bool) -> Iterator[str]:
             if name not in ("content", "rules"):
                 yield f"{name}:"
             yield from _diff(actual or "", expected or "", whole=whole)
-        else:
+        elif change.effect != "delete":
             values.append(
-                f"{name}: {expected}" if actual is None else f"{name}: {actual} -> {expected}"
+                f"{name}: {expected}"
+                if actual is None
+                else f"{name}: {actual} -> {expected or 'none'}"
             )
     if values:
         yield "; ".join(values)

@@ -2,19 +2,18 @@
 
 import contextlib
 import secrets
-import time
 
 from provision.agent.framing import Message
 from provision.agent.guard import CONFIRM_SECONDS
 from provision.api import Stage
 from provision.engine import doors
+from provision.engine.login_proof import fresh_login
 from provision.engine.session import Session
 from provision.errors import BadInput, ProvisionError
 from provision.ssh import keys
 from provision.ssh.agent_link import AgentLink
 from provision.ssh.dialer import Dialer
 from provision.ssh.doors import Door
-from provision.ssh.handshake import Unreachable
 
 # sshd refuses connections for a moment while it restarts.
 _RESTART_SECONDS = 5
@@ -38,8 +37,9 @@ def apply_guarded(session: Session, batch: Message, door: Door) -> None:
         if not session.call("apply", **batch, guard_token=token)["armed"]:
             return
         session.step(f"proving that {door.user} can log in on port {door.port} and use sudo")
-        with contextlib.closing(_fresh_login(session, dialer, door)) as fresh:
+        with contextlib.closing(_fresh_login(session, door)) as fresh:
             fresh.call("commit", guard_token=token)
+        session.login_unproven = False
     except ProvisionError as error:
         session.report.changes = earlier_changes
         raise ProvisionError(f"{error}\n{_undo(session)}") from None
@@ -77,18 +77,14 @@ def _prepare_for(dialer: Dialer, door: Door, host_key: str | None) -> None:
         dialer.learn(host_key, dialer.configured)
 
 
-def _fresh_login(session: Session, dialer: Dialer, door: Door) -> AgentLink:
+def _fresh_login(session: Session, door: Door) -> AgentLink:
     settings = session.job.settings["hardening"]
     hardening = session.job.has_role("hardening") and not session.node.facts.rented_container
     keys_only = hardening and door.user not in settings.password_users
-    deadline = time.monotonic() + _RESTART_SECONDS
-    while True:
-        try:
-            return dialer.dial(door, keys_only=keys_only)
-        except ProvisionError as error:
-            if not isinstance(error, Unreachable) or time.monotonic() > deadline:
-                raise ProvisionError(f"access: a fresh login failed: {error}") from None
-        time.sleep(1)
+    try:
+        return fresh_login(session, door, keys_only=keys_only, seconds=_RESTART_SECONDS)
+    except ProvisionError as error:
+        raise ProvisionError(f"access: a fresh login failed: {error}") from None
 
 
 def _undo(session: Session) -> str:

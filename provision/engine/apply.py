@@ -10,6 +10,7 @@ from provision.engine import (
     gpu_containers,
     guarded,
     identity,
+    login_proof,
     new_kernel,
     quiet,
     reboot,
@@ -49,6 +50,8 @@ class Application:
         self._session.connect()
         self._session.lock()
         self.plan = make_plan(self._session, may_reboot=self._choices.reboot)
+        # A stage with nothing to change must still run if the ledger has something to learn.
+        self._ledger_is_stale = self._session.ledger_state["stale"]
         self._planned_for = self._session.node
         access.refuse_locally(self._session)
 
@@ -59,13 +62,14 @@ class Application:
         session.report.changes = []
         if any(consent.harm == Harm.NEW_KEY for consent in self.plan.consents):
             access.make_key(session)
-        reboot.finish_earlier_trial(session)
-        for stages, door in access.batches(session):
-            self._stage(*stages, prove=door)
-        self._stage(Stage.SYSTEM)
-        owed = self._reboot()
-        for stage in (Stage.CARDS, Stage.SERVICES):
-            self._stage(stage)
+        with login_proof.at_the_end(session):
+            reboot.finish_earlier_trial(session)
+            for stages, door in access.batches(session):
+                self._stage(*stages, prove=door)
+            self._stage(Stage.SYSTEM)
+            owed = self._reboot()
+            for stage in (Stage.CARDS, Stage.SERVICES):
+                self._stage(stage)
         # A site's role may have brought one after the run's reboot.
         if new_kernel.awaiting_trial(session.node.facts) and not owed:
             owed = self._leave_owed()
@@ -82,7 +86,7 @@ class Application:
 
     def _is_as_planned(self, stages: Sequence[Stage]) -> bool:
         """Whether the plan's probes still hold for these stages, and found nothing to do."""
-        if self._session.node is not self._planned_for:
+        if self._ledger_is_stale or self._session.node is not self._planned_for:
             return False
         keys = {step.resource.key for step in self._session.blueprint.steps if step.stage in stages}
         return not any(c.key in keys or c.action == "withdraw" for c in self.plan.changes)
@@ -157,6 +161,7 @@ class Application:
         self._consents.obtain(
             [*reboot.harms(session.node.facts), *untried, *quiet.for_reboot(session)]
         )
+        login_proof.prove(session)
         reboot.reboot(session)
         session.report.reboot = f"done: {reasons}"
         # For what was waiting on it, such as making the tried arguments the default.

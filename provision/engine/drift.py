@@ -23,7 +23,7 @@ def drift_checks(session: Session) -> list[Check]:
         steps = [step for step in blueprint.steps if step.role in names]
         found = session.compare(blueprint.batch(steps, []))[0]
     seconds = (time.monotonic() - started) / len(roles)
-    found = [change for change in found if change.action != "inapplicable"]
+    found = [change for change in found if change.action not in ("inapplicable", "withdraw")]
     checks = [_check(name, [c for c in found if c.role == name], seconds) for name in names]
     for check in checks:
         session.observer.checked(session.name, check)

@@ -28,6 +28,8 @@ def make_plan(session: Session, *, may_reboot: bool) -> Plan:
     consents += [*blueprint.consents, *quiet.for_changes(session, found, node.facts)]
     changes = [change for change in found if change.action != "inapplicable"]
     remarks = [*remarks_of(blueprint), *_skipped(session), *_inapplicable(found)]
+    if damage := session.ledger_state["damage"]:
+        remarks.append(Remark("provision", "note", f"{damage}, so its copy is used"))
     if changes:
         consents += gpu_containers.consents(node.facts)
         remarks += gpu_containers.remarks(node.facts)

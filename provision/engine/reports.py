@@ -24,6 +24,9 @@ class Change(Struct, frozen=True):
     note: str = ""
     # The release of a kernel that it installs.
     kernel: str | None = None
+    # Of a withdrawal: what it does, and the site that had made the resource.
+    effect: Literal["delete", "restore", "leave"] | None = None
+    site: str | None = None
 
     @property
     def subject(self) -> str:

@@ -1,6 +1,7 @@
 """One host during one run: its link, its latest facts, and its report."""
 
 import getpass
+import secrets
 import socket
 import threading
 from typing import Any
@@ -44,6 +45,11 @@ class Session:
         self._blueprint: Blueprint | None = None
         self._step = ""
         self._began_as_root = False
+        self._run_id = secrets.token_hex(8)
+        # Whether a change has begun since the last fresh login.
+        self.login_unproven = False
+        # What the latest comparison said of the node's ledger: any `damage`, and if it is `stale`.
+        self.ledger_state: Message = {}
 
     @property
     def link(self) -> AgentLink:
@@ -86,7 +92,8 @@ class Session:
 
     def lock(self) -> None:
         holder = f"{getpass.getuser()} on {socket.gethostname()}"
-        if self.call("lock", holder=holder)["undone"]:
+        login = self.dialer.door.user if self.dialer else None
+        if self.call("lock", holder=holder, run=self._run_id, login=login)["undone"]:
             # The door that we came in by may have been part of what was undone.
             self.connect()
             self.lock()
@@ -117,6 +124,7 @@ class Session:
     def compare(self, batch: Message) -> tuple[list[Change], list[str]]:
         """What applying it would change, and the reboots that would then be owed."""
         answer = self.call("plan", **batch, **self.scope)
+        self.ledger_state = answer["ledger"]
         return list(map(_change, answer["changes"])), answer["reboots"]
 
     def _login(self) -> Login | None:
@@ -154,6 +162,7 @@ class Session:
         if "line" in event:
             self.observer.output(self.name, event["line"])
         elif started := event.get("started"):
+            self.login_unproven = True
             self.step(f"{started['role']}: {subject_of(started['key'])}")
         else:
             change = _change(event["changed"])

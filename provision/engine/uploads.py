@@ -17,7 +17,7 @@ def send(session: Session, blueprint: Blueprint, steps: Sequence[Step]) -> None:
     if not uploads:
         return
     for change in session.compare(blueprint.batch(uploads.values(), []))[0]:
-        upload = uploads[change.key].resource
+        upload = uploads[change.key].resource if change.action == "fix" else None
         if "sha256" in change.differences and isinstance(upload, Upload):
             session.step(f"{change.role}: sending {upload.source}")
             _send(session, upload)

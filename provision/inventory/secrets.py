@@ -16,14 +16,23 @@ _SECRET_IN_TEXT = re.compile(
     r"(://[^/\s:@]*:)\S+(?=@)|(sshpass -p ?)\S+|((?:password|token|secret|api.key)[= ])\S+",
     re.IGNORECASE,
 )
-# Shorter text, such as a count or a switch, would be found all over the output.
+_NUMBER = re.compile(r"\d+(\.\d+)?")
+# Shorter text would be found all over the output, so only the files that hold it are hidden.
 _SHORTEST_CONCEALED = 4
 _from_vaults: set[str] = set()
+_short_from_vaults: set[str] = set()
+roles_with_vaulted_settings: set[str] = set()
 
 
 def note_vaulted(text: str) -> None:
-    if len(text) >= _SHORTEST_CONCEALED and text.lower() not in ("true", "false", "none"):
-        _from_vaults.add(text)
+    if text and text.lower() not in ("true", "false", "none"):
+        (_from_vaults if len(text) >= _SHORTEST_CONCEALED else _short_from_vaults).add(text)
+
+
+def holds_vaulted(text: str) -> bool:
+    """Whether a vault's value is in it. A short one counts only as a word of its own."""
+    words = (rf"(?<![^\W_]){re.escape(short)}(?![^\W_])" for short in tuple(_short_from_vaults))
+    return conceal(text) != text or any(re.search(word, text) for word in words)
 
 
 def conceal(text: str) -> str:
@@ -55,9 +64,11 @@ def holds_secret(name: str, value: object) -> bool:
 
 
 def _is_secret(name: str, value: object) -> bool:
-    is_count = isinstance(value, int) and name.endswith("tokens")
-    if value is None or isinstance(value, bool) or is_count:
+    if value is None or isinstance(value, bool):
         return False
+    if isinstance(value, int | float | str) and _NUMBER.fullmatch(str(value)):
+        # A number of tokens is a count or a rate, wherever the word stands in the name.
+        name = re.sub("(?i)tokens", "", name)
     return _is_secret_name(name)
 
 

@@ -10,7 +10,7 @@ from msgspec import inspect as types
 from provision.errors import BadInput, did_you_mean
 from provision.inventory.convert import REFUSED_SECRET, convert
 from provision.inventory.model import OVERRIDE, Host, Variable
-from provision.inventory.secrets import note_vaulted
+from provision.inventory.secrets import note_vaulted, roles_with_vaulted_settings
 from provision.inventory.spelling import near_miss
 from provision.inventory.target import CONNECTION_VARIABLES
 from provision.inventory.values import leaves, resolved
@@ -85,6 +85,7 @@ def _build(
     for variable in own.values():
         for leaf in leaves(variable.as_typed) if variable.vaulted else ():
             note_vaulted(str(leaf))
+            roles_with_vaulted_settings.add(prefix)
     given = {fields[name].name: convert(name, own[name], fields[name].type) for name in own}
     try:
         return schema(**given)

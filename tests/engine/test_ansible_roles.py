@@ -295,4 +295,4 @@ def test_taking_out_a_clean_up_task_does_not_bring_a_revoked_key_back(tmp_path):
         - lineinfile: path={tmp_path}/other regexp=bob state=absent
     """
     found = resources_of(tmp_path, {"tasks": tasks}).values()
-    assert [resource.before() is not None for resource in found] == [False, False, True]
+    assert [resource.before() is not None for resource in found] == [False, False, False]

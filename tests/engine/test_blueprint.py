@@ -196,4 +196,4 @@ def test_a_token_is_in_a_private_file_and_no_diff():
     secrets = resources(node_of("trader", "vllm_hf_token=hf_abc"))["file:/etc/provision/vllm.env"]
     assert "HF_TOKEN=hf_abc" in secrets.content
     assert secrets.mode == 0o600
-    assert "hf_" not in str(secrets.shown("content", "HF_TOKEN=hf_old", secrets.content))
+    assert secrets.secret

@@ -153,10 +153,11 @@ class Node:
         return set(self.sh(_SNAPSHOT).splitlines())
 
     def touched_since(self, snapshot):
-        """The files and services that differ, but for the ledger and the backups."""
+        """The files and services that differ, but for our own records."""
         lines = self.snapshot() ^ snapshot
         names = {line.split()[0] for line in lines}
-        return {name for name in names if not re.match("/var/lib/provision/(ledger|backups)", name)}
+        records = "/var/lib/provision/(ledger|backups|journal|replaced)"
+        return {name for name in names if not re.match(records, name)}
 
 
 @contextlib.contextmanager

@@ -12,8 +12,9 @@ _FILES = {"key": "authorized_key", "password": "first_password"}
 
 @functools.cache
 def _kind_named(kind: str) -> type[Resource]:
-    importlib.import_module(f"{__name__}.{_FILES.get(kind, kind.replace('-', '_'))}")
-    return next(found for found in Resource.__subclasses__() if found.kind == kind)
+    module = importlib.import_module(f"{__name__}.{_FILES.get(kind, kind.replace('-', '_'))}")
+    classes = (found for found in vars(module).values() if isinstance(found, type))
+    return next(found for found in classes if vars(found).get("kind") == kind)
 
 
 def from_wire(wire: dict[str, Any]) -> Resource:

@@ -1,22 +1,22 @@
+import errno
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from provision.agent.backups import back_up
+from provision.agent import disk, paths, snapshots
+from provision.agent.paths import PathState
 from provision.agent.process import StepError, run
-from provision.agent.resources.file import File, announce
-from provision.agent.resources.resource import Resource, State
+from provision.agent.resources.path_resource import PathResource
+from provision.agent.resources.resource import State
 
-_LARGEST_KEPT = 1 << 20
-# People delete a clean-up task once it has run. That must not bring a revoked key or right back.
-GRANTS = re.compile(r"/etc/sudoers|.*/\.ssh/|.*authorized_keys")
+# A larger folder goes at once, since a later step may need the space.
+_LARGEST_SET_ASIDE = 256 << 20
 
 
 @dataclass(frozen=True)
-class Absence(Resource):
-    """Nothing at this path. Withdrawing it puts back a link or a small file, never a folder."""
+class Absence(PathResource):
+    """Nothing at this path. Only a rollback of the same run brings back what it deleted."""
 
     # Whether a folder is removed too, with all that it holds.
     folders: bool = False
@@ -26,53 +26,80 @@ class Absence(Resource):
 
     @property
     def reverts(self) -> bool:
-        return not GRANTS.match(self.name)
+        """People delete a clean-up task once it has run. That must not undo the clean-up."""
+        return False
 
     def expected(self) -> State:
         return {"state": "absent"}
 
     def probe(self) -> State:
-        if _is_folder(Path(self.name)):
-            return {"state": "a folder"}
-        return {"state": "present" if os.path.lexists(self.name) else "absent"}
+        words = {paths.NOTHING: "absent", paths.FOLDER: "a folder"}
+        return {"state": words.get(paths.look(self.name).kind, "present")}
 
     def foresee(self) -> str:
-        if not _is_folder(Path(self.name)):
-            return ""
-        self._check_folder()
+        if paths.look(self.name).kind != paths.FOLDER:
+            return "it is deleted for good, with its backups"
         count = sum(len(files) for _, _, files in os.walk(self.name))
         return f"the folder is deleted for good, with its files: {count}"
 
-    def fix(self) -> None:
-        path = Path(self.name)
-        if _is_folder(path):
-            self._check_folder()
-            run("rm", "--recursive", "--force", "--one-file-system", "--", self.name)
-        else:
-            if _is_kept(path):
-                back_up(path)
-            path.unlink()
-        announce(self.name)
+    def outcome(self) -> PathState:
+        if paths.look(self.name).kind == paths.FOLDER:
+            if not self.folders:
+                raise StepError("it is a folder, whose removal couldn't be undone. Name its files.")
+            if any(os.path.ismount(inner) for inner, _, _ in os.walk(self.name)):
+                raise StepError("a file system is mounted there")
+        return PathState()
 
-    def _check_folder(self) -> None:
-        if not self.folders:
-            raise StepError("it is a folder, whose removal couldn't be undone. Name its files.")
-        if Path(self.name).is_mount():
-            raise StepError("a file system is mounted there")
+    def fix(self) -> None:
+        place, outcome = self.place, self.outcome()
+        if paths.look(place).kind != paths.FOLDER:
+            return snapshots.put(place, outcome, backed_up=False)
+        if not _set_aside(place):
+            delete_folder(place)
+        return snapshots.announce(self.name)
 
     @classmethod
     def snapshot(cls, name: str) -> Any:
-        return File.snapshot(name) if Path(name).is_symlink() or _is_kept(Path(name)) else None
+        place, found = cls.location(name), paths.look(name)
+        if found.kind == paths.FOLDER:
+            return {"path": str(place), "set_aside": str(_aside(place))}
+        is_kept = found.kind != paths.SPECIAL and found.size <= paths.LARGEST_READ
+        return super().snapshot(name) if is_kept else None
 
     @classmethod
     def restore(cls, name: str, before: Any) -> None:
-        if not os.path.lexists(name) and Path(name).parent.is_dir():
-            File.restore(name, before)
+        if "set_aside" not in before:
+            super().restore(name, before)
+        elif Path(before["set_aside"]).exists():
+            Path(before["set_aside"]).rename(before["path"])
+        elif not Path(before["path"]).exists():
+            raise StepError("the folder was too large, or on another disk, to be set aside")
 
 
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
+def deleted_folders() -> Path:
+    """Where they wait for the end of the run."""
+    return disk.STATE / "deleted"
 
 
-def _is_kept(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size <= _LARGEST_KEPT
+def delete_folder(path: Path) -> None:
+    if path.exists():
+        run("rm", "--recursive", "--force", "--one-file-system", "--", str(path))
+
+
+def _aside(place: Path) -> Path:
+    return deleted_folders() / paths.digest_of(str(place))
+
+
+def _set_aside(place: Path) -> bool:
+    delete_folder(_aside(place))
+    files = (Path(inner, name) for inner, _, names in os.walk(place) for name in names)
+    if sum(file.lstat().st_size for file in files) > _LARGEST_SET_ASIDE:
+        return False
+    disk.private_folder(deleted_folders())
+    try:
+        place.rename(_aside(place))
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        return False
+    return True

@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from provision.agent import apt
 from provision.agent.process import StepError
@@ -33,5 +34,17 @@ class AbsentPackages(Resource):
         self.foresee()
         apt.install(self._removals(), may_remove=True)
 
+    @property
+    def reverts(self) -> bool:
+        return False
+
+    def undone_by(self) -> Any:
+        return [name for name, state in self.probe().items() if state == "installed"]
+
+    @classmethod
+    def restore(cls, name: str, before: Any) -> None:
+        """Only a rollback does this. Their configuration was never purged."""
+        apt.install(before)
+
     def _removals(self) -> list[str]:
-        return [f"{name}-" for name, state in self.probe().items() if state == "installed"]
+        return [f"{name}-" for name in self.undone_by()]

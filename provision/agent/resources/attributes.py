@@ -1,14 +1,18 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from provision.agent import paths
+from provision.agent.framing import Message
+from provision.agent.paths import PathState
 from provision.agent.process import StepError
 from provision.agent.resources import ownership
-from provision.agent.resources.resource import NotKnownYet, Resource, State
+from provision.agent.resources.path_resource import PathResource, Stays
+from provision.agent.resources.resource import NotKnownYet, State
 
 
 @dataclass(frozen=True)
-class Attributes(Resource):
+class Attributes(PathResource):
     """The mode and owner of a file or folder that something else makes."""
 
     mode: ownership.Mode = None
@@ -17,28 +21,70 @@ class Attributes(Resource):
 
     kind = "attributes"
     shared = True
+    builds_on = ("file", "link")
 
     def expected(self) -> State:
-        return ownership.expected(*self._resolved())
+        return ownership.of(self.outcome())
 
     def probe(self) -> State:
-        if not Path(self.name).exists():
+        found = paths.look(self.name, follow=True)
+        if found.kind == paths.NOTHING:
             raise NotKnownYet("it doesn't exist")
-        return ownership.actual(Path(self.name).stat())
+        return ownership.of(found)
+
+    def outcome(self) -> PathState:
+        found, own = paths.look(self.name, follow=True), (self.mode, self.owner, self.group)
+        is_folder = found.kind == paths.FOLDER
+        mode, owner, group = ownership.resolve(Path(self.name), *own, folder=is_folder)
+        return replace(found, mode=mode, owner=owner, group=group)
 
     def fix(self) -> None:
-        if not Path(self.name).exists():
+        outcome = self.outcome()
+        if outcome.kind == paths.NOTHING:
             raise StepError("it doesn't exist, and no earlier step made it")
-        ownership.give(Path(self.name), *self._resolved())
+        ownership.give(self.place, outcome.mode, outcome.owner, outcome.group)
 
-    def _resolved(self) -> tuple[int, str, str]:
-        path = Path(self.name)
-        return ownership.resolve(path, self.mode, self.owner, self.group, folder=path.is_dir())
+    @classmethod
+    def mark_of(cls, state: PathState) -> Any:
+        return [state.mode, *ownership.names(state.owner, state.group)]
+
+    def mark(self) -> Any:
+        """None for what it doesn't set."""
+        pairs = zip((self.mode, self.owner, self.group), super().mark(), strict=True)
+        return [None if asked is None else value for asked, value in pairs]
+
+    def before(self) -> Any:
+        return self.snapshot(self.name)
+
+    @classmethod
+    def taken_back(cls, name: str, entry: Message) -> PathState:
+        """Each of the three goes back, unless somebody has changed it since."""
+        now = paths.look(name, follow=True)
+        if now.kind == paths.NOTHING:
+            return now
+        values = cls.mark_of(now)
+        ours = [
+            any(mark[n] == value for mark in entry.get("wrote", [values]))
+            for n, value in enumerate(values)
+        ]
+        if not any(ours):
+            raise Stays("it has been changed since provision set it")
+        mode, owner, group = ((entry["before"] if ours[n] else values)[n] for n in range(3))
+        return replace(now, mode=mode, owner=str(owner), group=str(group))
+
+    @classmethod
+    def earlier_text(cls, name: str, before: Any) -> str:
+        return ""
 
     @classmethod
     def snapshot(cls, name: str) -> Any:
-        return ownership.remember(Path(name))
+        found = paths.look(name, follow=True)
+        if found.kind == paths.NOTHING:
+            return None
+        return [found.mode, *ownership.ids(found.owner, found.group)]
 
     @classmethod
     def restore(cls, name: str, before: Any) -> None:
-        ownership.put_back(Path(name), before)
+        mode, uid, gid = before
+        if Path(name).exists():
+            ownership.give(Path(name), mode, str(uid), str(gid))

@@ -1,13 +1,17 @@
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
+from provision.agent import paths, snapshots
+from provision.agent.paths import PathState
+from provision.agent.process import StepError
 from provision.agent.resources import ownership
-from provision.agent.resources.resource import Resource, State
+from provision.agent.resources.path_resource import PathResource
+from provision.agent.resources.resource import State
 
 
 @dataclass(frozen=True)
-class Directory(Resource):
+class Directory(PathResource):
     """A folder. It may hold data, so withdrawing it leaves it."""
 
     mode: ownership.Mode = 0o755
@@ -20,38 +24,42 @@ class Directory(Resource):
 
     kind = "directory"
     shared = True
+    builds_on = ("link",)
 
     @property
     def reverts(self) -> bool:
         return False
 
     def expected(self) -> State:
-        if self.only_new and Path(self.name).is_dir():
+        if self.only_new and self.probe():
             return {}
         own = (self.mode, self.owner, self.group)
         return ownership.expected(*ownership.resolve(Path(self.name), *own, folder=True))
 
     def probe(self) -> State:
-        path = Path(self.name)
-        return ownership.actual(path.stat()) if path.is_dir() else {}
+        found = paths.look(self.name, follow=True)
+        return ownership.of(found) if found.kind == paths.FOLDER else {}
+
+    def outcome(self) -> PathState:
+        return _folder(self.place, self.mode, self.owner, self.group)
+
+    def simulate(self) -> None:
+        self._make(paths.simulate)
 
     def fix(self) -> None:
-        path = Path(self.name)
-        for parent in reversed(path.parents):
-            if not parent.exists():
-                _make(parent, *self.parents)
-        _make(path, self.mode, self.owner, self.group)
+        self._make(snapshots.put)
 
-    @classmethod
-    def snapshot(cls, name: str) -> Any:
-        return ownership.remember(Path(name))
-
-    @classmethod
-    def restore(cls, name: str, before: Any) -> None:
-        ownership.put_back(Path(name), before)
+    def _make(self, put: Callable[[Path, PathState], None]) -> None:
+        for parent in paths.missing_parents(self.place):
+            put(parent, _folder(parent, *self.parents))
+        put(self.place, self.outcome())
 
 
-def _make(path: Path, mode: ownership.Mode, owner: str | None, group: str | None) -> None:
+def _folder(path: Path, mode: ownership.Mode, owner: str | None, group: str | None) -> PathState:
+    found = paths.look(path)
+    if found.kind == paths.NOTHING:
+        found = paths.new_in(path.parent, paths.FOLDER)
+    elif found.kind != paths.FOLDER:
+        raise StepError(f"a {found.kind} is there. Remove it first, or choose another path.")
     mode, owner, group = ownership.resolve(path, mode, owner, group, folder=True)
-    path.mkdir(mode, exist_ok=True)
-    ownership.give(path, mode, owner, group)
+    return replace(found, mode=mode, owner=owner, group=group)

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from provision.agent import disk, systemd
+from provision.agent import disk, snapshots, systemd
 from provision.agent.environments import set_aside
-from provision.agent.resources.file import File
 from provision.agent.resources.resource import Resource, State
 
 PATH = disk.STATE / "vllm-fallback.json"
@@ -61,7 +60,7 @@ class Fallback(Resource):
     def _copy(self, path: str) -> Any:
         if Path(path).is_dir() and not Path(path).is_symlink():
             return {"link": str(set_aside(Path(self.files[path])))}
-        return File.snapshot(path)
+        return snapshots.inline(path)
 
     def _stored(self) -> dict[str, Any]:
         text = disk.read(PATH)

@@ -1,19 +1,19 @@
-import contextlib
-import stat
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from provision.agent import apt, disk, systemd
-from provision.agent.backups import back_up
+from provision.agent import paths, snapshots
+from provision.agent.paths import PathState
 from provision.agent.process import StepError, run
 from provision.agent.resources import ownership
-from provision.agent.resources.resource import Resource, State
+from provision.agent.resources.path_resource import PathResource
+from provision.agent.resources.resource import State
 
 
 @dataclass(frozen=True)
-class File(Resource):
+class File(PathResource):
     """A text file.
 
     `validate` is a command that may refuse the new file. It gets its path for %s, or else last.
@@ -34,71 +34,55 @@ class File(Resource):
     def reverts(self) -> bool:
         return self.overwrite
 
+    @property
+    def replaces_all(self) -> bool:
+        return self.overwrite
+
     def expected(self) -> State:
-        path = Path(self.name)
-        if not self.overwrite and path.exists():
+        if not self.overwrite and paths.look(self.name, follow=True).kind != paths.NOTHING:
             return {}
-        wanted = ownership.resolve(path, self.mode, self.owner, self.group)
+        wanted = ownership.resolve(Path(self.name), self.mode, self.owner, self.group)
         return {"content": self.content, **ownership.expected(*wanted)}
 
     def probe(self) -> State:
-        content = disk.read(self.name)
-        if content is None:
-            if Path(self.name).is_dir():
-                raise StepError("a folder is there. Name the file in it.")
+        found = file_at(self.name)
+        if found.kind != paths.FILE:
             return {}
-        return {"content": content, **ownership.actual(Path(self.name).stat())}
+        # UTF-8 takes at most four bytes a character.
+        same = found.text(4 * len(self.content) + 1) == self.content
+        return {"content": self.content if same else found.shown(), **ownership.of(found)}
 
-    def shown(self, name: str, actual: str | None, expected: str | None) -> list[str | None]:
-        if self.secret and name == "content":
-            return [actual and "(the old secret)\n", "(a secret)\n"]
-        return [actual, expected]
+    def outcome(self) -> PathState:
+        attributes = ownership.resolve(Path(self.name), self.mode, self.owner, self.group)
+        return PathState(paths.FILE, *attributes).with_text(self.content)
 
     def fix(self) -> None:
-        path = Path(self.name)
-        mode, owner, group = ownership.resolve(path, self.mode, self.owner, self.group)
-        disk.write(path, self.content, mode, ownership.ids(owner, group), self._before_replacing)
-        announce(self.name)
-
-    def _before_replacing(self, draft: Path) -> None:
-        if any("%s" in word for word in self.validate):
-            run(*(word.replace("%s", str(draft)) for word in self.validate))
-        elif self.validate:
-            run(*self.validate, str(draft))
-        back_up(Path(self.name))
+        snapshots.put(self.place, self.outcome(), validator(self.validate))
 
     @classmethod
-    def snapshot(cls, name: str) -> Any:
-        path = Path(name)
-        if path.is_symlink():
-            return {"link": str(path.readlink())}
-        if not path.exists():
-            return {}
-        status = path.stat()
-        return {
-            "content": disk.read(path),
-            "mode": stat.S_IMODE(status.st_mode),
-            "owner": [status.st_uid, status.st_gid],
-        }
+    def mark_of(cls, state: PathState) -> Any:
+        return state.digest() if state.kind == paths.FILE else None
 
-    @classmethod
-    def restore(cls, name: str, before: Any) -> None:
-        path = Path(name)
-        # The guard must be able to undo a change on a full disk.
-        with contextlib.suppress(OSError):
-            back_up(path)
-        if "content" in before:
-            disk.write(path, before["content"], before["mode"], tuple(before["owner"]))
-        else:
-            path.unlink(missing_ok=True)
-            if "link" in before:
-                path.symlink_to(before["link"])
-        announce(name)
+    def mark(self) -> Any:
+        return paths.digest_of(self.content)
 
 
-def announce(path: str) -> None:
-    """Tell the programs that cache what is in this folder."""
-    if path.startswith(f"{systemd.UNITS}/"):
-        run("systemctl", "daemon-reload")
-    elif path.startswith("/etc/apt/sources.list"):
-        apt.sources_changed()
+def file_at(name: str) -> PathState:
+    """What reading the path would find. Raises if a file can't take the place of what is there."""
+    found = paths.look(name, follow=True)
+    if found.kind == paths.FOLDER:
+        raise StepError("a folder is there. Name the file in it.")
+    if found.kind == paths.SPECIAL and paths.look(name).kind != paths.LINK:
+        raise StepError(f"a {found.kind} is there, which can't be backed up. Remove it first.")
+    return found
+
+
+def validator(command: Sequence[str]) -> Callable[[Path], None] | None:
+    return functools.partial(_validate, command) if command else None
+
+
+def _validate(command: Sequence[str], draft: Path) -> None:
+    if any("%s" in word for word in command):
+        run(*(word.replace("%s", str(draft)) for word in command))
+    else:
+        run(*command, str(draft))

@@ -56,12 +56,20 @@ class GpuPower(Resource):
         disk.write(_RULES, self.rules)
         run("python3", PROGRAM, name="setting them")
 
-    @classmethod
-    def snapshot(cls, name: str) -> Any:
+    def before(self) -> Any:
+        """A withdrawal gives the cards their defaults."""
         return {}
 
     @classmethod
+    def snapshot(cls, name: str) -> Any:
+        rules = disk.read(_RULES)
+        return {"at boot": rules} if rules else {}
+
+    @classmethod
     def restore(cls, name: str, before: Any) -> None:
+        if before:
+            cls(name, before["at boot"], {}, {}, {}).fix()
+            return
         _RULES.unlink(missing_ok=True)
         if Path(_RECORD).exists():
             run("python3", PROGRAM, name="restoring the cards' defaults")

@@ -3,22 +3,23 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from provision.agent import disk
+from provision.agent import paths, snapshots, store
+from provision.agent.framing import Message
+from provision.agent.paths import PathState
 from provision.agent.process import StepError
 from provision.agent.resources import ownership
-from provision.agent.resources.absence import GRANTS
-from provision.agent.resources.file import File
-from provision.agent.resources.resource import NotKnownYet, Resource, State
+from provision.agent.resources.file import validator
+from provision.agent.resources.path_resource import PathResource, Stays, editable_text
+from provision.agent.resources.resource import NotKnownYet, State
 
 # A line's number from 0, the text that stands there, and the text that takes its place.
 Edit = tuple[int, str, str]
 
 
 @dataclass(frozen=True)
-class Line(Resource):
+class Line(PathResource):
     """One line of somebody else's file, by the rules of Ansible's lineinfile. `name` is the path.
 
     Withdrawing it takes back this line alone, since others go on editing the file.
@@ -46,6 +47,7 @@ class Line(Resource):
 
     kind = "line"
     shared = True
+    builds_on = ("file", "link")
 
     @property
     def key(self) -> str:
@@ -55,7 +57,8 @@ class Line(Resource):
 
     @property
     def reverts(self) -> bool:
-        return self.present or not GRANTS.match(self.name)
+        """What it removed may have been a key or a password, so that never comes back."""
+        return self.present
 
     def edited(self, text: str) -> str:
         lines = _lines(text)
@@ -88,61 +91,75 @@ class Line(Resource):
         return [(number, "", f"{new}\n")]
 
     def _state(self, side: int) -> State:
-        text = disk.read(self.name)
+        text = editable_text(self.name)
         if text is None and self.present and not self.create:
             raise NotKnownYet("the file doesn't exist")
         return {"content": "".join(str(edit[side]) for edit in self._edits(_lines(text or "")))}
 
     def expected(self) -> State:
-        path = Path(self.name)
-        if not (self.present or path.exists()):
+        if not (self.present or self.probe()):
             return {}
-        wanted = ownership.resolve(path, self.mode, self.owner, self.group)
-        return {**self._state(2), **ownership.expected(*wanted)}
+        return {**self._state(2), **ownership.expected(*self._resolved())}
 
     def probe(self) -> State:
-        path = Path(self.name)
-        return {**self._state(1), **ownership.actual(path.stat())} if path.exists() else {}
+        found = paths.look(self.name, follow=True)
+        return {} if found.kind == paths.NOTHING else {**self._state(1), **ownership.of(found)}
 
-    def shown(self, name: str, actual: str | None, expected: str | None) -> list[str | None]:
-        return File(self.name, "", secret=self.secret).shown(name, actual, expected)
+    def _resolved(self) -> tuple[int, str, str]:
+        return ownership.resolve(self.place, self.mode, self.owner, self.group)
 
-    def fix(self) -> None:
-        path = Path(self.name).resolve()
-        if not (self.create or path.exists()):
+    def outcome(self) -> PathState:
+        old = editable_text(self.name)
+        if old is None and not self.create:
             raise StepError("the file doesn't exist. To have it made, set create.")
-        text = self.edited(disk.read(path) or "")
+        text = self.edited(old or "")
         if self.edited(text) != text:
             raise StepError("every run would change the file again. Make the pattern stricter.")
-        File(str(path), text, self.mode, self.owner, self.group, validate=self.validate).fix()
+        return PathState(paths.FILE, *self._resolved()).with_text(text)
+
+    def fix(self) -> None:
+        snapshots.put(self.place, self.outcome(), validator(self.validate))
+
+    def mark(self) -> Any:
+        """`before` has the line's digest."""
+        return None
 
     def before(self) -> Any:
+        """Either line may be a secret, so the ledger gets only digests."""
         if not self.reverts:
             return None
-        text = disk.read(self.name)
-        return {"edits": self._edits(_lines(text or "")), "made": text is None}
+        text = editable_text(self.name)
+        lines = [
+            {"number": number, "old": store.keep_text(old), "new": paths.digest_of(new)}
+            for number, old, new in self._edits(_lines(text or ""))
+        ]
+        return {"lines": lines, "made": text is None, "path": str(self.place)}
 
     @classmethod
-    def snapshot(cls, name: str) -> Any:
-        return File.snapshot(str(_path(name)))
+    def path_of(cls, name: str) -> str:
+        return name.rpartition(" #")[0]
 
     @classmethod
-    def restore(cls, name: str, before: Any) -> None:
-        path = _path(name)
-        if "edits" not in before:
-            return File.restore(str(path), before)
-        text = was = disk.read(path)
-        if text is None:
-            return None
-        for number, old, new in before["edits"]:
-            text = _taken_back(text, number, old, new)
-        if before["made"] and not text:
-            return File.restore(str(path), {})
-        return File(str(path), text, None, None, None).fix() if text != was else None
+    def taken_back(cls, name: str, entry: Message) -> PathState:
+        place, before = cls.location(name), entry["before"]
+        now = paths.look(place)
+        if now.kind == paths.NOTHING or not before["lines"]:
+            return now
+        text = now.text()
+        if text is None or before.get("path", str(place)) != str(place):
+            raise Stays("somebody has put something else in the file's place")
+        lines = _lines(text)
+        # The last edit is the line's own. One before it only ended the file's last line.
+        *ending, own = before["lines"]
+        if not _take_back(lines, own):
+            raise Stays("the line has been changed or removed since provision wrote it")
+        for edit in ending:
+            _take_back(lines, edit)
+        return PathState() if before["made"] and not lines else now.with_text("".join(lines))
 
-
-def _path(name: str) -> Path:
-    return Path(name.rpartition(" #")[0]).resolve()
+    @classmethod
+    def earlier_text(cls, name: str, before: Any) -> str:
+        return "".join(_old_text(edit) or "" for edit in before["lines"][-1:])
 
 
 def _lines(text: str) -> list[str]:
@@ -156,13 +173,20 @@ def _matching(pattern: str | None, lines: list[str]) -> list[int]:
     return [number for number, line in enumerate(lines) if search(line)]
 
 
-def _taken_back(text: str, number: int, old: str, new: str) -> str:
-    """The line may have moved since, or have been changed by somebody else, whose change stays."""
-    lines, old = _lines(text), old and old.removesuffix("\n") + "\n"
-    if not new:
-        if lines and number >= len(lines):
-            lines[-1] = lines[-1].removesuffix("\n") + "\n"
-        lines.insert(number, old)
-    elif places := [n for n, line in enumerate(lines) if line == new]:
-        lines[min(places, key=lambda place: abs(place - number))] = old
-    return "".join(lines)
+def _old_text(edit: Message) -> str | None:
+    kept = store.fetch(edit["old"])
+    return kept.text() if kept else None
+
+
+def _take_back(lines: list[str], edit: Message) -> bool:
+    """The line may have moved since. False if somebody has changed it."""
+    places = [n for n, line in enumerate(lines) if paths.digest_of(line) == edit["new"]]
+    if not places:
+        return False
+    place, old = min(places, key=lambda n: abs(n - edit["number"])), _old_text(edit)
+    if old is None:
+        raise Stays("the line that it replaced is no longer kept")
+    if old and lines[place + 1 :]:
+        old = old.removesuffix("\n") + "\n"
+    lines[place : place + 1] = [old] if old else []
+    return True

@@ -8,9 +8,9 @@ import grp
 import os
 import pwd
 import re
-import stat
 from pathlib import Path
 
+from provision.agent import paths
 from provision.agent.process import StepError
 from provision.agent.resources.resource import State
 
@@ -27,21 +27,15 @@ def resolve(
 ) -> tuple[int, str, str]:
     """What they come to for what is at the path, or for what would be made there."""
     if isinstance(mode, int) and owner and group:
-        return mode, _spelled_user(owner), _spelled_group(group)
-    if path.exists():
-        status = path.stat()
-        old, uid, gid = stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid
-    else:
-        above = next(parent for parent in path.parents if parent.exists()).stat()
-        inherited = above.st_mode & stat.S_ISGID
-        old = 0o777 & ~_UMASK | inherited if folder else 0o666 & ~_UMASK
-        uid, gid = 0, above.st_gid if inherited else 0
+        return mode, *names(owner, group)
+    found = paths.look(path, follow=True)
+    if found.kind == paths.NOTHING:
+        found = paths.new_in(path.parent, paths.FOLDER if folder else paths.FILE)
     if isinstance(mode, str):
-        mode = changed_mode(old, mode, folder=folder)
+        mode = changed_mode(found.mode, mode, folder=folder)
     return (
-        old if mode is None else mode,
-        _spelled_user(owner or str(uid)),
-        _spelled_group(group or str(gid)),
+        found.mode if mode is None else mode,
+        *names(owner or found.owner, group or found.group),
     )
 
 
@@ -64,29 +58,18 @@ def expected(mode: int, owner: str, group: str) -> State:
     return {"mode": f"{mode:04o}", "owner": f"{owner}:{group}"}
 
 
-def actual(status: os.stat_result) -> State:
-    owner, group = _spelled_user(str(status.st_uid)), _spelled_group(str(status.st_gid))
-    return expected(stat.S_IMODE(status.st_mode), owner, group)
+def of(state: paths.PathState) -> State:
+    return expected(state.mode, *names(state.owner, state.group))
+
+
+def names(owner: str, group: str) -> tuple[str, str]:
+    return _spelled_user(owner), _spelled_group(group)
 
 
 def give(path: Path, mode: int, owner: str, group: str) -> None:
     # In this order, since a change of owner clears the set-id bits.
     os.chown(path, *ids(owner, group))
     path.chmod(mode)
-
-
-def remember(path: Path) -> list[int] | None:
-    """For `put_back`. None if nothing is there."""
-    if not path.exists():
-        return None
-    status = path.stat()
-    return [stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid]
-
-
-def put_back(path: Path, remembered: list[int]) -> None:
-    mode, uid, gid = remembered
-    if path.exists():
-        give(path, mode, str(uid), str(gid))
 
 
 def ids(owner: str, group: str) -> tuple[int, int]:

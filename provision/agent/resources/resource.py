@@ -47,6 +47,12 @@ class Resource:
     def probe(self) -> State:
         raise NotImplementedError
 
+    def differences(self) -> dict[str, tuple[str | None, str | None]]:
+        """Each property that is wrong, as it is and as it should be."""
+        expected, actual = self.expected(), self.probe()
+        pairs = {name: (actual.get(name), value) for name, value in expected.items()}
+        return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
     def fix(self) -> None:
         raise NotImplementedError
 
@@ -73,6 +79,10 @@ class Resource:
         """What the ledger keeps, for `restore` to withdraw it with."""
         return self.snapshot(self.name) if self.reverts else None
 
+    def undone_by(self) -> Any:
+        """What a rollback of the coming change gives to `restore`."""
+        return self.snapshot(self.key.partition(":")[2])
+
     @classmethod
     def snapshot(cls, name: str) -> Any:
         """What is there now, as JSON for the ledger. None if it is never put back."""
@@ -81,6 +91,11 @@ class Resource:
     @classmethod
     def restore(cls, name: str, before: Any) -> None:
         raise NotImplementedError
+
+    @classmethod
+    def withdrawn(cls, name: str, before: Any) -> tuple[State, State]:
+        """For a withdrawal's diff: its properties now, and once `before` is restored."""
+        return _in_words(cls.snapshot(name)), _in_words(before)
 
     @classmethod
     def gives_access_back(cls, name: str, before: Any) -> bool:
@@ -97,3 +112,8 @@ class Resource:
     def to_wire(self) -> dict[str, Any]:
         fields = (field for field in dataclasses.fields(self) if field.metadata != TRIGGERS)
         return {"kind": self.kind, **{field.name: getattr(self, field.name) for field in fields}}
+
+
+def _in_words(snapshot: Any) -> State:
+    parts = snapshot if isinstance(snapshot, dict) else {"value": snapshot}
+    return {name: str(part) for name, part in parts.items() if isinstance(part, str | int)}

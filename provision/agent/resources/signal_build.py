@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from provision.agent import disk, signal_builds
+from provision.agent.paths import sha256_of
 from provision.agent.process import StepError, run
 from provision.agent.resources.resource import Resource, State
-from provision.agent.resources.upload import sha256_of
 from provision.agent.signal_builds import BUILDS, CURRENT, ENVIRONMENT, PROGRAM, USER, folder_for
 
 _SUMS = "SHA256SUMS"

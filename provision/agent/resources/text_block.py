@@ -1,14 +1,14 @@
 import re
-import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from provision.agent import disk
-from provision.agent.backups import back_up
+from provision.agent import paths
+from provision.agent.framing import Message
+from provision.agent.paths import PathState
 from provision.agent.process import StepError
-from provision.agent.resources.resource import Inapplicable, Resource, State
+from provision.agent.resources.path_resource import PathResource, Stays, editable_text
+from provision.agent.resources.resource import Inapplicable, State
 
 BEGIN, END = "# BEGIN provision", "# END provision"
 _BLOCK = re.compile(rf"(?ms)^{BEGIN}[ \t\r]*\n(.*?)^{END}[ \t\r]*(?:\n|\Z)")
@@ -16,47 +16,69 @@ _MARKER = re.compile(rf"(?m)^(?:{BEGIN}|{END})[ \t\r]*$")
 
 
 @dataclass(frozen=True)
-class TextBlock(Resource):
+class TextBlock(PathResource):
     """Our lines in somebody else's file, between two comments. The rest stays byte for byte."""
 
     lines: Sequence[str]
     create: bool = True
 
     kind = "text-block"
+    builds_on = ("file", "link")
 
     def expected(self) -> State:
-        if not (self.create or Path(self.name).exists()):
+        if not self.create and editable_text(self.name) is None:
             raise Inapplicable("there is no such file")
-        return {"content": "".join(f"{line}\n" for line in self.lines)}
+        return {"content": self._content}
 
     def probe(self) -> State:
-        found = _find(self.name, disk.read(self.name) or "")
-        return {"content": found[1].replace("\r\n", "\n") if found else None}
+        return {"content": _content_of(_find(self.name, editable_text(self.name) or ""))}
 
-    def fix(self) -> None:
-        self.restore(self.name, self.expected())
+    @property
+    def _content(self) -> str:
+        return "".join(f"{line}\n" for line in self.lines)
+
+    def outcome(self) -> PathState:
+        return _with_block(self.name, self._content)
 
     @classmethod
-    def snapshot(cls, name: str) -> Any:
-        return cls(name, ()).probe()
+    def mark_of(cls, state: PathState) -> Any:
+        content = _content_of(_BLOCK.search(state.text() or ""))
+        return None if content is None else paths.digest_of(content)
+
+    def mark(self) -> Any:
+        return paths.digest_of(self._content)
+
+    def before(self) -> Any:
+        return self.probe()
 
     @classmethod
-    def restore(cls, name: str, before: Any) -> None:
-        path = Path(name).resolve()
-        old = disk.read(path) or ""
-        block = "" if before["content"] is None else f"{BEGIN}\n{before['content']}{END}\n"
-        if found := _find(name, old):
-            new = old[: found.start()] + block + old[found.end() :]
-        else:
-            new = old + "\n" * bool(old and block and not old.endswith("\n")) + block
-        if new == old:
-            return
-        if not path.exists():
-            disk.write(path, new)
-            return
-        status = path.stat()
-        back_up(path)
-        disk.write(path, new, stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid))
+    def taken_back(cls, name: str, entry: Message) -> PathState:
+        now = paths.look(name, follow=True)
+        mark = cls.mark_of(now)
+        if mark is None:
+            return now
+        if mark not in entry.get("wrote", [mark]) or len(_MARKER.findall(now.text() or "")) != 2:
+            raise Stays("the block has been changed since provision wrote it")
+        return _with_block(name, entry["before"]["content"])
+
+    @classmethod
+    def earlier_text(cls, name: str, before: Any) -> str:
+        return before["content"] or ""
+
+
+def _with_block(name: str, content: str | None) -> PathState:
+    old = editable_text(name) or ""
+    block = "" if content is None else f"{BEGIN}\n{content}{END}\n"
+    if found := _find(name, old):
+        new = old[: found.start()] + block + old[found.end() :]
+    else:
+        new = old + "\n" * bool(old and block and not old.endswith("\n")) + block
+    now = paths.look(name, follow=True)
+    return (PathState(mode=0o644) if now.kind == paths.NOTHING else now).with_text(new)
+
+
+def _content_of(found: re.Match[str] | None) -> str | None:
+    return found[1].replace("\r\n", "\n") if found else None
 
 
 def _find(name: str, text: str) -> re.Match[str] | None:

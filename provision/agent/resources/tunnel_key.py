@@ -2,7 +2,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from provision.agent import disk
+from provision.agent import disk, paths
 from provision.agent.process import output, run
 from provision.agent.resources import ownership
 from provision.agent.resources.resource import Resource, State
@@ -35,7 +35,7 @@ class TunnelKey(Resource):
         line, public = disk.read(self.line_file), self._public()
         return {
             "line to install": line.replace(public, "KEY") if line and public else None,
-            **ownership.actual(path.stat()),
+            **ownership.of(paths.look(path, follow=True)),
         }
 
     def fix(self) -> None:

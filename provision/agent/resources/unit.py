@@ -57,6 +57,12 @@ class Unit(Resource):
         return _switches(systemd.show(name))
 
     @classmethod
+    def withdrawn(cls, name: str, before: Any) -> tuple[State, State]:
+        then = {key: value for key, value in _in_words(*before).items() if value}
+        now = _in_words(*cls.snapshot(name))
+        return {key: now[key] for key in then}, dict(then)
+
+    @classmethod
     def restore(cls, name: str, before: Any) -> None:
         if systemd.show(name).get("LoadState") != "not-found":
             cls(name, *before).fix()

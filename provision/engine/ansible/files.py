@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from provision.agent.paths import sha256_of
 from provision.agent.resources.absence import Absence
 from provision.agent.resources.attributes import Attributes
 from provision.agent.resources.directory import Directory
@@ -15,7 +16,7 @@ from provision.agent.resources.file import File
 from provision.agent.resources.line import Line
 from provision.agent.resources.link import Link
 from provision.agent.resources.resource import Resource
-from provision.agent.resources.upload import Upload, sha256_of
+from provision.agent.resources.upload import Upload
 from provision.engine.ansible import values
 from provision.engine.ansible.variables import Variables
 from provision.engine.guarded import controls_access

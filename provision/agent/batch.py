@@ -1,0 +1,54 @@
+"""What the controller asks the node to plan or apply."""
+
+from dataclasses import dataclass, field
+
+from provision.agent.framing import Message
+from provision.agent.ledger import Ledger
+from provision.agent.resources import from_wire
+from provision.agent.resources.resource import Resource
+
+
+@dataclass(frozen=True)
+class Step:
+    resource: Resource
+    role: str
+    stage: str
+    owes: list[str]
+    # Whether a secret went into it.
+    secret: bool = False
+    # Whether it reacts to a file that holds one, which its programs' output may quote.
+    reads_secret: bool = False
+
+    def change(self, action: str, **details: object) -> Message:
+        where = {"role": self.role, "stage": self.stage}
+        return {"key": self.resource.key, **where, "action": action, **details}
+
+
+@dataclass
+class Batch:
+    """Steps, and what is needed to tell which earlier ones of `stages` are withdrawn."""
+
+    stages: list[str]
+    steps: list[Step]
+    complete_roles: list[str]
+    claimed: set[str]
+    roles_left_out: list[str]
+    # Tells one inventory's entries from another's.
+    site: str = ""
+    ledger: Ledger = field(default_factory=Ledger)
+
+    @classmethod
+    def from_wire(cls, request: Message) -> "Batch":
+        steps = [
+            Step(**{**step, "resource": from_wire(step["resource"])}) for step in request["steps"]
+        ]
+        roles, claimed = request["complete_roles"], set(request["claimed"])
+        batch = cls(
+            request["stages"], steps, roles, claimed, request["roles_left_out"], request["site"]
+        )
+        batch.ledger.has_inventory |= request["has_inventory"]
+        return batch
+
+    @property
+    def units(self) -> list[str]:
+        return [step.resource.name for step in self.steps if step.resource.is_unit]

@@ -1,0 +1,21 @@
+"""Telling which lines of a file give somebody access, so that a revoked one never comes back."""
+
+import re
+from pathlib import Path
+
+# In these files any line may give access.
+_FILES = re.compile(
+    r"/etc/(sudoers|doas\.conf$|(passwd|group|g?shadow)$|polkit-1/)|authorized_(keys|principals)"
+)
+# A public key or a sudo rule does so in any file, since sshd and sudo can be told to read any.
+_LINES = re.compile(r"(^|\s)(ssh|ecdsa|sk)-\S+\s+AAAA|^[%+\w.,-]+\s+(ALL\s*=|[\w.-]+\s*=\s*\()")
+_COMMENT = re.compile(r"$|#(?!include|\d)")
+
+
+def revoked(path: Path, earlier: str, now: str) -> set[str]:
+    """The lines of the file's `earlier` text that gave access and that it has lost, stripped."""
+    lost = {*map(str.strip, earlier.split("\n"))} - {*map(str.strip, now.split("\n"))}
+    every_line = bool(_FILES.search(str(path)))
+    return {
+        line for line in lost if not _COMMENT.match(line) and (every_line or _LINES.search(line))
+    }

@@ -1,0 +1,202 @@
+"""What is at a path: now, or once the earlier steps of a plan have been carried out."""
+
+import contextlib
+import functools
+import hashlib
+import io
+import os
+import stat
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import BinaryIO
+
+NOTHING, FILE, LINK, FOLDER, SPECIAL = "nothing", "file", "link", "folder", "socket, pipe or device"
+# A larger file is only ever streamed.
+LARGEST_READ = 16 << 20
+LARGEST_SHOWN = 1 << 20
+_KINDS = {stat.S_IFREG: FILE, stat.S_IFLNK: LINK, stat.S_IFDIR: FOLDER}
+_MOST_LINKS = 40
+# Each request has a thread of its own, so one's simulation is hidden from the others.
+_thread = threading.local()
+
+
+@dataclass(frozen=True)
+class PathState:
+    kind: str = NOTHING
+    mode: int = 0
+    # Names or numbers. A plan may name an account that isn't made yet.
+    owner: str = "0"
+    group: str = "0"
+    target: str = ""
+    size: int = 0
+    modified: float = 0
+    # A file's content is `data`, or else in the file `source`, which must match any `sha256`.
+    data: bytes | None = None
+    source: Path | None = None
+    sha256: str | None = None
+    # A folder that only a simulation has made, and so is empty.
+    simulated: bool = False
+
+    def with_text(self, text: str) -> "PathState":
+        data = text.encode(errors="surrogateescape")
+        return replace(self, kind=FILE, size=len(data), data=data, source=None, sha256=None)
+
+    def open(self) -> BinaryIO:
+        return self.source.open("rb") if self.source else io.BytesIO(self.data or b"")
+
+    def digest(self) -> str:
+        if self.sha256:
+            return self.sha256
+        return sha256_of(self.source) if self.source else digest_of(self.data or b"")
+
+    def text(self, limit: int = LARGEST_READ) -> str | None:
+        """None for anything but a file of at most `limit` bytes."""
+        if self.kind != FILE or self.size > limit:
+            return None
+        with self.open() as file:
+            return file.read(limit).decode(errors="surrogateescape")
+
+    def shown(self) -> str | None:
+        """Its content for a diff. A large or binary file is only described."""
+        if self.kind != FILE:
+            return None
+        text = self.text(LARGEST_SHOWN)
+        if text is None or "\0" in text:
+            return f"(a {'binary' if text else 'large'} file of {self.size:,} bytes)\n"
+        return text
+
+    def holds_the_same(self, other: "PathState") -> bool:
+        """Whatever their modes and owners."""
+        if (self.kind, self.target) != (other.kind, other.target):
+            return False
+        return self.kind != FILE or self.digest() == other.digest()
+
+
+def digest_of(content: str | bytes) -> str:
+    data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+    return hashlib.sha256(data).hexdigest()
+
+
+def sha256_of(path: Path) -> str:
+    status = path.stat()
+    if status.st_size <= LARGEST_READ:
+        return _streamed_digest(path)
+    return _digest_of_version(path, status.st_ino, status.st_ctime_ns)
+
+
+@functools.cache
+def _digest_of_version(path: Path, inode: int, changed: int) -> str:
+    """A run asks about a large file several times."""
+    return _streamed_digest(path)
+
+
+def _streamed_digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def locate(name: str | Path, *, follow: bool = False) -> Path:
+    """The path without links in its folders. With `follow`, a link at its end is followed too."""
+    path = Path(name)
+    if not follow:
+        return locate(path.parent, follow=True) / path.name
+    if not _simulated():
+        return Path(os.path.realpath(path))
+    reached, ahead, links = "", str(path).split("/")[::-1], 0
+    while ahead:
+        if (part := ahead.pop()) in ("", ".", ".."):
+            reached = reached.rpartition("/")[0] if part == ".." else reached
+        elif (found := _look_at(f"{reached}/{part}")).kind == LINK and links < _MOST_LINKS:
+            reached = "" if found.target.startswith("/") else reached
+            ahead += found.target.split("/")[::-1]
+            links += 1
+        else:
+            reached = f"{reached}/{part}"
+    return Path(reached or "/")
+
+
+def look(name: str | Path, *, follow: bool = False) -> PathState:
+    if _simulated():
+        return _look_at(str(locate(name, follow=follow)))
+    return _on_disk(str(name), follow=follow)
+
+
+def _look_at(located: str) -> PathState:
+    simulated, above = _simulated(), located
+    if located in simulated:
+        return simulated[located]
+    while above := above.rpartition("/")[0]:
+        if (found := simulated.get(above)) and (found.kind != FOLDER or found.simulated):
+            return PathState()
+    return _on_disk(located, follow=False)
+
+
+def _on_disk(path: str, *, follow: bool) -> PathState:
+    try:
+        status = os.stat(path, follow_symlinks=follow)  # noqa: PTH116 - Python 3.10
+    except OSError:
+        return PathState()
+    kind = _KINDS.get(stat.S_IFMT(status.st_mode), SPECIAL)
+    return PathState(
+        kind,
+        stat.S_IMODE(status.st_mode),
+        str(status.st_uid),
+        str(status.st_gid),
+        target=os.readlink(path) if kind == LINK else "",  # noqa: PTH115 - keeps a trailing slash
+        size=status.st_size,
+        modified=status.st_mtime,
+        source=Path(path) if kind == FILE else None,
+    )
+
+
+def missing_parents(location: Path) -> list[Path]:
+    """Outermost first."""
+    missing = []
+    for parent in location.parents:
+        if look(parent).kind != NOTHING:
+            break
+        missing.append(parent)
+    return missing[::-1]
+
+
+def new_in(folder: Path, kind: str) -> PathState:
+    """A file or folder as root makes it there: a set-group-ID folder hands on its group."""
+    above = next(
+        found
+        for path in (folder, *folder.parents)
+        if (found := look(path, follow=True)).kind != NOTHING
+    )
+    inherited = above.mode & stat.S_ISGID
+    mode = 0o755 | inherited if kind == FOLDER else 0o644
+    return PathState(kind, mode, "0", above.group if inherited else "0", simulated=kind == FOLDER)
+
+
+@contextlib.contextmanager
+def simulation() -> Iterator[None]:
+    """Within it, `look` sees what `simulate` was told. One may be opened inside another."""
+    outer = _simulated()
+    _thread.simulated = dict(outer)
+    try:
+        yield
+    finally:
+        _thread.simulated = outer
+
+
+def simulate(location: Path, state: PathState) -> None:
+    simulated = _thread.simulated
+    for parent in missing_parents(location) if state.kind != NOTHING else ():
+        simulated[str(parent)] = new_in(parent.parent, FOLDER)
+    if state.kind != FOLDER and look(location).kind == FOLDER:
+        for inner in [path for path in simulated if path.startswith(f"{location}/")]:
+            del simulated[inner]
+    simulated[str(location)] = state
+
+
+def _simulated() -> dict[str, PathState]:
+    simulated: dict[str, PathState] = getattr(_thread, "simulated", {})
+    return simulated

@@ -1,0 +1,46 @@
+"""Putting snapshots back, for the guard and for a run after which no login works."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from provision.agent import journal, systemd
+from provision.agent.process import StepError, say
+from provision.agent.resources import kind_of, subject_of
+from provision.agent.resources.resource import Resource
+
+
+def put_back(snapshots: Sequence[Sequence[Any]], reload: Sequence[Resource]) -> dict[str, str]:
+    """Restore each (key, snapshot), newest first, then have `reload` read their files again.
+
+    One part that fails must not keep the user out, so this carries on, and returns why by key.
+    """
+    failures: dict[str, str] = {}
+    systemd.read_ahead([])
+    for key, before in reversed(snapshots):
+        if before is not None:
+            kind, name = kind_of(key)
+            with carrying_on(key, failures):
+                kind.restore(name, before)
+    for resource in reload:
+        with carrying_on(resource.key, failures):
+            if resource.settlement():
+                resource.settle()
+    return failures
+
+
+@contextlib.contextmanager
+def carrying_on(key: str, failures: dict[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except (StepError, OSError) as error:
+        # The rest is a program's output, which may quote a secret.
+        failures[key] = str(error).partition("\n")[0].removesuffix(":")
+        say(f"while undoing {subject_of(key)}: {failures[key]}")
+
+
+def note(by: str, put_back: Sequence[str], left: Sequence[str]) -> None:
+    """In the journal of the run in hand. A full disk doesn't stop a rollback."""
+    with contextlib.suppress(OSError):
+        if run := journal.unended():
+            journal.append(run, "rollback", by=by, put_back=put_back, left=left)

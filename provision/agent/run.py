@@ -1,0 +1,140 @@
+"""The run in hand: it journals each change, and can roll back those made over this connection."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from provision.agent import journal, retention, rollback, store
+from provision.agent.framing import Message
+from provision.agent.ledger import Ledger
+from provision.agent.login_files import LoginFiles
+from provision.agent.process import StepError, say
+from provision.agent.resources import kind_of
+from provision.agent.resources.resource import Resource
+
+_JOURNALED = ("key", "role", "stage", "action", "effect")
+
+
+@dataclass(frozen=True)
+class _Change:
+    key: str
+    role: str
+    owes: list[str]
+    # None for a withdrawal.
+    resource: Resource | None
+    snapshot: Any
+
+    @property
+    def reloads(self) -> bool:
+        return self.resource is not None and self.resource.triggers_on_undo
+
+    @property
+    def is_reversible(self) -> bool:
+        """A restart is undone by another. What a command did is unknown."""
+        return self.snapshot is not None or (self.reloads and not self.key.startswith("command:"))
+
+
+class Run:
+    """A run that reboots or changes its login goes on in a new agent, under the same `id`."""
+
+    def __init__(self, id: str, by: str, login_user: str | None) -> None:
+        self._id, self._by, self._login_user = id, by, login_user
+        self._changes: list[_Change] = []
+        self._earlier_ledger: str | None = None
+        self._login_files: LoginFiles | None = None
+        self._journal: Path | None = journal.unended()
+        if self._journal and journal.id_of(self._journal) != id:
+            self.end("interrupted")
+
+    def begin_batch(self, ledger: Ledger) -> None:
+        if ledger.is_stale:
+            ledger.save()
+        if self._earlier_ledger is None:
+            self._earlier_ledger = ledger.text()
+
+    @contextlib.contextmanager
+    def changing(
+        self, change: Message, owes: list[str], resource: Resource | None, *, secret: bool
+    ) -> Iterator[None]:
+        key, run = change["key"], self._open_journal()
+        kind, name = kind_of(key)
+        if self._login_user and self._login_files is None:
+            self._login_files = LoginFiles(self._login_user)
+        snapshot = resource.undone_by() if resource else kind.snapshot(name)
+        fields = {name: change[name] for name in _JOURNALED if name in change}
+        is_withheld = secret or (kind.confidential and bool(snapshot))
+        replaced = {"withheld": True} if is_withheld else {"replaced": snapshot}
+        differing = list(change.get("differences", ()))
+        journal.append(run, "change", **fields, properties=differing, owes=owes, **replaced)
+        self._changes.append(_Change(key, change["role"], owes, resource, snapshot))
+        yield
+        journal.append(run, "done", durable=False, key=key)
+
+    def _open_journal(self) -> Path:
+        if self._journal is None:
+            ledger = store.keep_text(self._earlier_ledger or "")
+            login = self._login_user
+            self._journal = journal.start(id=self._id, by=self._by, login=login, ledger=ledger)
+        return self._journal
+
+    def roll_back(self, of_role: Callable[[str], bool] = lambda role: True) -> Message:
+        """Returns the keys that were `put_back`, and those `left`, each with any error."""
+        changes = [change for change in self._changes if of_role(change.role)]
+        self._changes = [change for change in self._changes if not of_role(change.role)]
+        undone = [change for change in changes if change.snapshot is not None]
+        notified = {debt for change in undone for debt in change.owes}
+        reload = {c.key: c.resource for c in changes if c.resource and c.reloads}
+        failures = rollback.put_back(
+            [(change.key, change.snapshot) for change in undone],
+            [resource for key, resource in reload.items() if key in notified],
+        )
+        left = {c.key: "" for c in changes if not c.is_reversible} | failures
+        put_back = list(dict.fromkeys(change.key for change in changes if change.key not in left))
+        with contextlib.suppress(OSError):
+            self._rewind_ledger(changes, left, of_role)
+        rollback.note("run", put_back, list(left))
+        return {"put_back": put_back, "left": left}
+
+    def _rewind_ledger(
+        self, changes: list[_Change], left: Message, of_role: Callable[[str], bool]
+    ) -> None:
+        """What couldn't be put back keeps its entry, and the restarts and reboots that it needs."""
+        if self._earlier_ledger is None:
+            return
+        ledger, earlier = Ledger(), json.loads(self._earlier_ledger)
+        entries = earlier["resources"].items()
+        rewound = {key: e for key, e in entries if of_role(e["role"]) or key in ledger.resources}
+        for key, entry in ledger.resources.items():
+            if key in left or not of_role(entry["role"]):
+                rewound[key] = entry
+        ledger.resources = rewound
+        ledger.secrets |= earlier["secrets"]
+        caused = {debt for change in changes if change.key not in left for debt in change.owes}
+        needed = [*self._changes, *(change for change in changes if change.key in left)]
+        ledger.owed -= caused - {debt for change in needed for debt in change.owes}
+        # A restart that was pending before this run was for a change that still stands.
+        ledger.owed |= caused & set(earlier["owed"])
+        ledger.owed |= {change.key for change in changes if change.reloads and left.get(change.key)}
+        ledger.save()
+
+    def mend_login(self) -> list[str]:
+        """The last resort, for what a command did. Returns what was put back."""
+        mended = self._login_files.put_back() if self._login_files else []
+        if mended:
+            rollback.note("login", mended, [])
+        return mended
+
+    def end(self, outcome: str) -> None:
+        """Drop what only a rollback needed. If this is cut short, the next run does it."""
+        try:
+            if self._journal or self._earlier_ledger:
+                retention.tidy()
+            if self._journal:
+                journal.append(self._journal, "end", outcome=outcome)
+        except (StepError, OSError) as error:
+            say(f"the journal wasn't tidied, which the next run tries again: {error}")
+        self._journal = self._earlier_ledger = self._login_files = None
+        self._changes = []

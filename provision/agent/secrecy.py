@@ -1,0 +1,78 @@
+"""A secret stays secret once it has been in a file.
+
+The ledger lists the paths that may hold one, each with the digest of the file as we left it, if
+we know that. A path leaves the list when a step without a secret replaces all that is there.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from provision.agent import paths, store
+from provision.agent.batch import Step
+from provision.agent.ledger import Ledger
+from provision.agent.paths import PathState
+from provision.agent.process import StepError, listen
+from provision.agent.resources.path_resource import PathResource
+
+_HIDDEN_LINE = "(a line that may hold a secret)\n"
+
+
+def may_be_in(path: str | Path, ledger: Ledger, *texts: str | None) -> bool:
+    """In the file at that path, or in these parts of it."""
+    if any("PRIVATE KEY-----" in (text or "") for text in texts):
+        return True
+    places = (paths.locate(path, follow=follow) for follow in (False, True))
+    return bool(ledger.secrets) and any(str(place) in ledger.secrets for place in places)
+
+
+def hidden(old: str | None, new: str | None) -> list[str | None]:
+    return [old and "(the old secret)\n", new and "(a secret)\n"]
+
+
+def shown_content(step: Step, ledger: Ledger, old: str | None, new: str | None) -> list[str | None]:
+    resource = step.resource
+    if step.secret:
+        return hidden(old, new)
+    if not (isinstance(resource, PathResource) and may_be_in(resource.name, ledger, old)):
+        return [old, new]
+    if resource.builds_on:
+        # An edited line may keep a part of the old one.
+        return hidden(old, new)
+    public = set((new or "").splitlines(keepends=True))
+    lines = (line if line in public else _HIDDEN_LINE for line in (old or "").splitlines(True))
+    return [old and "".join(lines), new]
+
+
+def note_change(place: Path, ledger: Ledger, outcome: PathState | None, *, secret: bool) -> None:
+    """Before a path changes. `outcome` is what we write, if that may hold a secret of ours."""
+    if not (secret or str(place) in ledger.secrets):
+        return
+    ours = outcome.digest() if outcome and outcome.kind == paths.FILE else None
+    for digest in filter(None, (ledger.secrets.get(str(place)), ours)):
+        store.mark_secret(digest)
+    ledger.secrets[str(place)] = ours
+
+
+def note_converged(step: Step, resource: PathResource, ledger: Ledger) -> None:
+    """Once the path is as the step wants it, whether or not it had to change."""
+    if step.secret and resource.replaces_all:
+        ledger.secrets[str(resource.place)] = resource.mark()
+    elif step.secret:
+        ledger.secrets.setdefault(str(resource.place), None)
+    elif ledger.secrets and resource.replaces_all:
+        ledger.secrets.pop(str(paths.locate(resource.name)), None)
+
+
+@contextlib.contextmanager
+def output_hidden(listener: Callable[[str], None]) -> Iterator[None]:
+    """Programs' output isn't passed on, or quoted in an error. `listener` hears what follows."""
+    listen(lambda line: None)
+    try:
+        yield
+    except StepError as error:
+        summary, _, output = str(error).partition("\n")
+        why = ". Its output may hold a secret, so is hidden." if output else ""
+        raise StepError(summary.removesuffix(":") + why) from None
+    finally:
+        listen(listener)

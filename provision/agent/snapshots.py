@@ -1,0 +1,121 @@
+"""Changing what is at a path, and describing it so that it can be put back.
+
+A snapshot is {} for nothing, {"link"}, {"folder"}, or a file's "mode" and "owner" with a
+reference to the store.
+"""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from provision.agent import apt, backups, disk, paths, store, systemd
+from provision.agent.framing import Message
+from provision.agent.paths import PathState
+from provision.agent.process import StepError, run
+from provision.agent.resources import ownership
+
+
+def describe(state: PathState) -> Message:
+    """A file's content goes into the store."""
+    attributes = {"mode": state.mode, "owner": list(ownership.ids(state.owner, state.group))}
+    if state.kind == paths.FILE:
+        return {**store.keep(state), **attributes}
+    if state.kind == paths.FOLDER:
+        return {"folder": True, **attributes}
+    return {"link": state.target} if state.kind == paths.LINK else {}
+
+
+def inline(path: str) -> Message:
+    """A snapshot of a small file or a link that holds the content itself."""
+    state = paths.look(path)
+    if state.kind != paths.FILE:
+        return describe(state)
+    owner = [int(state.owner), int(state.group)]
+    return {"content": state.text(), "mode": state.mode, "owner": owner}
+
+
+def state_of(snapshot: Message) -> PathState | None:
+    """None if its content is no longer kept."""
+    if "link" in snapshot:
+        return PathState(paths.LINK, target=snapshot["link"])
+    if "mode" not in snapshot:
+        return PathState()
+    found = PathState(paths.FOLDER) if "folder" in snapshot else store.fetch(snapshot)
+    owner, group = map(str, snapshot["owner"])
+    return found and replace(found, mode=snapshot["mode"], owner=owner, group=group)
+
+
+def take(location: Path) -> Message:
+    """For a rollback, which also removes the folders that a change makes on the way."""
+    missing = [str(parent) for parent in paths.missing_parents(location)]
+    snapshot = {"path": str(location), **describe(paths.look(location))}
+    return {**snapshot, "missing": missing} if missing else snapshot
+
+
+def put_back(location: Path, snapshot: Message) -> None:
+    state = state_of(snapshot)
+    if state is None:
+        raise StepError(f"the earlier content of {location} is no longer kept")
+    # The guard must be able to undo a change on a full disk.
+    with contextlib.suppress(OSError):
+        backups.back_up(location)
+    put(location, state, backed_up=False)
+    with contextlib.suppress(OSError):
+        for parent in reversed(snapshot.get("missing", ())):
+            Path(parent).rmdir()
+
+
+def put(
+    location: Path,
+    state: PathState,
+    validate: Callable[[Path], None] | None = None,
+    *,
+    backed_up: bool = True,
+) -> None:
+    """Make `state` be at the path. `validate` gets a new file's draft, and may refuse it."""
+    now = paths.look(location)
+
+    def make_way(draft: Path | None = None) -> None:
+        if draft and state.sha256 and paths.sha256_of(draft) != state.sha256:
+            raise StepError("its content changed while it was being copied. Try again.")
+        if draft and validate:
+            validate(draft)
+        if now.kind == paths.FOLDER:
+            location.rmdir()
+        elif now.kind == paths.FILE and backed_up:
+            backups.back_up(location)
+
+    if now.holds_the_same(state) and not validate:
+        if state.kind not in (paths.NOTHING, paths.LINK):
+            ownership.give(location, state.mode, state.owner, state.group)
+    elif state.kind == paths.FILE:
+        with state.open() as content:
+            owner = ownership.ids(state.owner, state.group)
+            disk.write(location, content, state.mode, owner, make_way)
+    else:
+        make_way()
+        _put_other(location, state)
+    announce(str(location))
+
+
+def _put_other(location: Path, state: PathState) -> None:
+    if state.kind == paths.LINK:
+        location.parent.mkdir(parents=True, exist_ok=True)
+        draft = disk.draft_of(location)
+        draft.unlink(missing_ok=True)
+        draft.symlink_to(state.target)
+        draft.replace(location)
+        return
+    location.unlink(missing_ok=True)
+    if state.kind == paths.FOLDER:
+        location.mkdir(state.mode)
+        ownership.give(location, state.mode, state.owner, state.group)
+
+
+def announce(path: str) -> None:
+    """Tell the programs that cache what is in this folder."""
+    if path.startswith(f"{systemd.UNITS}/"):
+        run("systemctl", "daemon-reload")
+    elif path.startswith("/etc/apt/sources.list"):
+        apt.sources_changed()

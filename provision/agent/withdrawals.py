@@ -1,0 +1,213 @@
+"""Which ledger entries no role wants any more, when each is withdrawn, and what that does."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from provision.agent import paths, secrecy, snapshots
+from provision.agent.batch import Batch, Step
+from provision.agent.framing import Message
+from provision.agent.ledger import Ledger
+from provision.agent.paths import PathState
+from provision.agent.process import StepError
+from provision.agent.resources import kind_of, ownership
+from provision.agent.resources.path_resource import PathResource, Stays
+from provision.agent.resources.resource import Inapplicable, NotKnownYet
+
+_ACCESS = "putting back what it replaced would bring back a key or a right"
+
+
+@dataclass(frozen=True)
+class Withdrawal:
+    key: str
+    entry: Message
+    # "delete", "restore" or "leave". None if there is nothing to do, or to tell.
+    effect: str | None = None
+    differences: Message = field(default_factory=dict)
+    note: str = ""
+    # For a path: where, and what is there afterwards.
+    place: Path | None = None
+    outcome: PathState = field(default_factory=PathState)
+
+    @property
+    def changes_the_node(self) -> bool:
+        return self.effect in ("delete", "restore")
+
+    def change(self) -> Message:
+        where = {
+            "role": self.entry["role"],
+            "stage": self.entry["stage"],
+            "site": self.entry.get("site"),
+        }
+        details = {"effect": self.effect, "differences": self.differences, "note": self.note}
+        return {"key": self.key, **where, "action": "withdraw", **details}
+
+    def simulate(self) -> None:
+        if self.place and self.changes_the_node:
+            paths.simulate(self.place, self.outcome)
+
+    def carry_out(self) -> None:
+        if self.place:
+            snapshots.put(self.place, self.outcome)
+        else:
+            kind, name = kind_of(self.key)
+            kind.restore(name, self.entry["before"])
+
+
+def withdrawal_of(key: str, ledger: Ledger) -> Withdrawal:
+    """By what is on the node now."""
+    entry, (kind, name) = ledger.resources[key], kind_of(key)
+    before = entry["before"]
+    if entry.get("revoked") or (before is not None and kind.gives_access_back(name, before)):
+        return Withdrawal(key, entry, "leave", note=_ACCESS)
+    if before is None:
+        return Withdrawal(key, entry)
+    if not issubclass(kind, PathResource):
+        differences = {} if kind.confidential else _differences(*kind.withdrawn(name, before))
+        return Withdrawal(key, entry, "restore" if before else "delete", differences)
+    try:
+        outcome = kind.taken_back(name, entry)
+    except Stays as reason:
+        return Withdrawal(key, entry, "leave", note=str(reason))
+    place = kind.location(name)
+    now = paths.look(place)
+    differences = _differences(_described(now), _described(outcome))
+    if not now.holds_the_same(outcome) and paths.FILE in (now.kind, outcome.kind):
+        differences["content"] = [now.shown(), outcome.shown()]
+        if entry.get("secret") or secrecy.may_be_in(place, ledger, *differences["content"]):
+            differences["content"] = secrecy.hidden(*differences["content"])
+    if not differences:
+        return Withdrawal(key, entry)
+    effect = "delete" if outcome.kind == paths.NOTHING else "restore"
+    return Withdrawal(key, entry, effect, differences, place=place, outcome=outcome)
+
+
+def _described(state: PathState) -> Message:
+    if state.kind == paths.LINK:
+        return {"target": state.target}
+    return {} if state.kind == paths.NOTHING else ownership.of(state)
+
+
+def _differences(now: Message, then: Message) -> Message:
+    pairs = {name: [now.get(name), then.get(name)] for name in {**now, **then}}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def in_order(batch: Batch, *, planning: bool) -> Iterator[str | Step]:
+    """The batch's steps, and among them the keys to withdraw. Each is due when it is yielded.
+
+    Withdrawals come first and newest first, so that a service stops before its unit file goes.
+    One from a path that is still wanted waits for the step that wants it, so that the path is
+    never left bare in between, and is dropped if that step would only undo it.
+    """
+    ledger, leaving = batch.ledger, _leaving(batch)
+    if not leaving:
+        yield from batch.steps
+        return
+    wanted = _by_subject([*batch.claimed])
+    staying = _by_subject([*batch.claimed, *(ledger.resources.keys() - set(leaving))])
+    steps = {step.resource.key: step for step in batch.steps}
+    waiting: dict[str, list[str]] = defaultdict(list)
+    rivals: dict[str, set[str]] = defaultdict(set)
+    first = []
+    for key in leaving:
+        claims = {claim for subject in _subjects(key) for claim in wanted.get(subject, ())}
+        if _is_built_on(key, ledger, claims, staying):
+            continue
+        if heir := next((claim for claim in steps if claim in claims), None) if claims else None:
+            waiting[heir].append(key)
+            rivals[heir] |= claims
+        elif not claims and ledger.resources[key]["stage"] in batch.stages:
+            first.append(key)
+    yield from first
+    for key, step in steps.items():
+        if key in waiting:
+            heirs = [other for claim, other in steps.items() if claim in rivals[key]]
+            if not _taken_over(waiting[key], heirs, ledger, planning):
+                yield from waiting[key]
+        yield step
+
+
+def _leaving(batch: Batch) -> list[str]:
+    return [
+        key
+        for key, entry in reversed(batch.ledger.resources.items())
+        if entry["role"] in batch.complete_roles and key not in batch.claimed
+    ]
+
+
+def _subjects(key: str) -> set[str]:
+    """What resources of different kinds may have in common: a path, or a unit."""
+    kind, name = kind_of(key)
+    if issubclass(kind, PathResource):
+        return {str(paths.locate(kind.path_of(name))), str(kind.location(name))}
+    return {f"unit {name.removesuffix('.service')}"} if kind.is_unit else set()
+
+
+def _by_subject(keys: list[str]) -> dict[str, set[str]]:
+    found = defaultdict(set)
+    for key in keys:
+        for subject in _subjects(key):
+            found[subject].add(key)
+    return found
+
+
+def _is_built_on(key: str, ledger: Ledger, claims: set[str], staying: dict[str, set[str]]) -> bool:
+    """Whether it must stay for another's sake: a file for a line in it, or a unit in use."""
+    kind, name = kind_of(key)
+    if not issubclass(kind, PathResource):
+        return bool(claims)
+    if ledger.resources[key]["before"] is None or not all(map(_adjusts, claims)):
+        return False
+    others = [kind_of(other) for subject in _subjects(key) for other in staying.get(subject, ())]
+    if any(issubclass(other, PathResource) and kind.kind in other.builds_on for other, _ in others):
+        return True
+    return kind.kind == "link" and any(f":{name}/" in k for keys in staying.values() for k in keys)
+
+
+def _adjusts(key: str) -> bool:
+    kind, _ = kind_of(key)
+    return issubclass(kind, PathResource) and bool(kind.builds_on)
+
+
+def _taken_over(keys: list[str], heirs: list[Step], ledger: Ledger, planning: bool) -> bool:
+    """Drops these entries if the path ends up the same whether or not they are withdrawn.
+
+    The steps that want the path then record what they would have found after the withdrawals.
+    """
+    try:
+        kept, _ = _simulated([], heirs, ledger, remember=False)
+        withdrawn, befores = _simulated(keys, heirs, ledger, remember=not planning)
+    except (StepError, Inapplicable, NotKnownYet):
+        return False
+    # A mode or owner that no step names stays as it is, unless setting it is what is withdrawn.
+    with_ownership = any(key.startswith("attributes:") for key in keys)
+    for one, other in zip(kept, withdrawn, strict=True):
+        if not one.holds_the_same(other) or (
+            with_ownership and _described(one) != _described(other)
+        ):
+            return False
+    secret = any([ledger.resources.pop(key).get("secret") for key in keys])  # noqa: C419 - pops all
+    for step in heirs:
+        if (key := step.resource.key) in befores:
+            where = {"role": step.role, "stage": step.stage}
+            entry = {"before": befores[key], "owes": sorted(step.owes), "secret": secret, **where}
+            ledger.resources.setdefault(key, {**entry, "wrote": []})
+    return True
+
+
+def _simulated(
+    keys: list[str], steps: list[Step], ledger: Ledger, *, remember: bool
+) -> tuple[list[PathState], Message]:
+    """What the steps leave at their paths after those withdrawals, and what each replaces."""
+    resources = [step.resource for step in steps if isinstance(step.resource, PathResource)]
+    befores = {}
+    with paths.simulation():
+        for key in keys:
+            withdrawal_of(key, ledger).simulate()
+        for resource in resources:
+            if resource.differences():
+                befores[resource.key] = resource.before() if remember else None
+                resource.simulate()
+        return [paths.look(resource.place) for resource in resources], befores

@@ -1,0 +1,114 @@
+"""No run ends locked out: each that changed anything proves a fresh login, or is rolled back."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+from provision.agent.framing import Message
+from provision.agent.resources import subject_of
+from provision.engine.session import Session
+from provision.errors import ProvisionError
+from provision.ssh.agent_link import AgentLink
+from provision.ssh.doors import Door
+from provision.ssh.handshake import Unreachable
+
+# sshd refuses connections while it restarts, and for 15 seconds after several failed logins.
+_PATIENCE_SECONDS = 20
+_MOST_NAMED = 10
+
+
+class LockedOut(ProvisionError):
+    pass
+
+
+@contextlib.contextmanager
+def at_the_end(session: Session) -> Iterator[None]:
+    """Around a run's changes. One that fails half-way may have shut the user out already."""
+    try:
+        yield
+        prove(session)
+    except LockedOut:
+        raise
+    except Exception as error:
+        if session.link.alive:
+            try:
+                prove(session)
+            except LockedOut as also:
+                raise LockedOut(f"{error}\n{also}") from None
+            except ProvisionError:
+                pass  # the link has gone, and the first error says more
+            _end(session, "failed")
+        raise
+    if session.report.changes:
+        session.call("end_run", outcome="done")
+
+
+def prove(session: Session) -> None:
+    """Call it before anything that closes the open connection, which alone can roll back."""
+    if not session.login_unproven or session.dialer is None:
+        return
+    door = session.dialer.door
+    session.step(f"proving that {door.user} can still log in on port {door.port} and use sudo")
+    cause = _why_no_login(session)
+    session.login_unproven = False
+    if cause is None:
+        return
+    session.step("rolling the run back")
+    answer = session.call("roll_back")
+    session.report.changes = [
+        change for change in session.report.changes or () if change.key not in answer["put_back"]
+    ]
+    lines = [f"after the run's changes, a fresh login failed: {cause}", *_rolled_back(answer)]
+    if (cause := _why_no_login(session)) and (mended := session.call("mend_login")["mended"]):
+        lines.append(f"That wasn't enough, so these were put back too: {_listed(mended)}.")
+        cause = _why_no_login(session)
+    lines.append(
+        f"A fresh login STILL FAILS: {cause} Keep any session that you have open on the node, or "
+        'use its console. "journalctl -u ssh" there says more.'
+        if cause
+        else "A fresh login works again. Correct the role or setting, and run this again."
+    )
+    _end(session, "rolled back")
+    raise LockedOut("\n".join(lines))
+
+
+def fresh_login(
+    session: Session, door: Door, *, keys_only: bool = False, seconds: float = _PATIENCE_SECONDS
+) -> AgentLink:
+    """A new connection, with sudo."""
+    assert session.dialer is not None
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return session.dialer.dial(door, keys_only=keys_only)
+        except Unreachable:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(1)
+
+
+def _why_no_login(session: Session) -> str | None:
+    assert session.dialer is not None
+    try:
+        fresh_login(session, session.dialer.door).close()
+    except ProvisionError as error:
+        return str(error)
+    return None
+
+
+def _rolled_back(answer: Message) -> Iterator[str]:
+    subjects = list(map(subject_of, answer["put_back"]))
+    yield f"The run was rolled back: {_listed(subjects) or 'nothing could be put back'}."
+    left = [subject_of(key) + (why and f" ({why})") for key, why in answer["left"].items()]
+    if left:
+        yield f"These couldn't be put back: {', '.join(left)}."
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def _end(session: Session, outcome: str) -> None:
+    with contextlib.suppress(ProvisionError):
+        session.call("end_run", outcome=outcome)

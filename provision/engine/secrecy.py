@@ -1,0 +1,34 @@
+"""Which steps have a secret in them, so that the node hides their diffs and their output."""
+
+from provision.agent.resources.file import File
+from provision.agent.resources.line import Line
+from provision.agent.resources.resource import Resource
+from provision.agent.resources.text_block import TextBlock
+from provision.engine.roles import ORDER
+from provision.inventory.secrets import holds_vaulted, roles_with_vaulted_settings
+
+
+def secrecy_of(role: str, resource: Resource) -> dict[str, bool]:
+    """As a step of a batch has it."""
+    # Our own units and commands are known not to quote their files.
+    reads = role not in ORDER and any(_is_secret(role, file) for file in resource.triggers())
+    return {"secret": _is_secret(role, resource), "reads_secret": reads}
+
+
+def _is_secret(role: str, resource: Resource) -> bool:
+    if getattr(resource, "secret", False):
+        return True
+    text = _text_of(resource)
+    if text is None:
+        return False
+    # There is no telling what a site's Python has made of its settings.
+    may_be_derived = role not in ORDER and role in roles_with_vaulted_settings
+    return may_be_derived or holds_vaulted(text) or "PRIVATE KEY-----" in text
+
+
+def _text_of(resource: Resource) -> str | None:
+    if isinstance(resource, File):
+        return resource.content
+    if isinstance(resource, Line):
+        return f"{resource.line or ''}\n{resource.pattern or ''}"
+    return "\n".join(resource.lines) if isinstance(resource, TextBlock) else None
