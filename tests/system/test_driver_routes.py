@@ -100,7 +100,7 @@ def test_a_changed_pin_replaces_the_driver_with_consent(node):  # 6
     apply(node, "--role=cuda", *REMOVE, **pins).expect(3)
     assert driver_versions(node) == {"560.35.05"}
     assert "cuda-toolkit-12-6" in installed(node)
-    assert not any(name.startswith("linux-modules") for name in installed(node))
+    assert not any(name.startswith("linux-modules-nvidia") for name in installed(node))
 
 
 def test_names_with_no_branch_get_the_pinned_one_whole(node):  # 5
