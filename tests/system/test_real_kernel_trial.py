@@ -78,9 +78,9 @@ def test_one_that_never_gets_a_network_returns_to_the_old_kernel_by_itself(node,
 
 
 def test_a_login_makes_it_the_default(node, new):
-    node.sh(f"rm {NETWORKD}")
+    isolated = node.sh(f"rm {NETWORKD}; cat /sys/devices/system/cpu/isolated")
     assert f"reboot, once, for: kernel {new}" in apply(node, new).expect(0).out
     assert node.sh("uname -r") == new
-    assert node.sh("cat /sys/devices/system/cpu/isolated") == "1"
+    assert node.sh("cat /sys/devices/system/cpu/isolated") == isolated
     node.sh("test ! -e /boot/grub/custom.cfg")
     assert "no changes planned" in apply(node, new).expect(0).out
