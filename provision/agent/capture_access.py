@@ -1,51 +1,50 @@
 """The raw material for facts about who can log in, and how. No secret is part of it."""
 
-import contextlib
+import glob
 import grp
 import pwd
 import re
 import sys
+from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from pathlib import Path
 
-from provision.agent import disk
+from provision.agent import disk, sshd_config
 from provision.agent.framing import Message
 from provision.agent.ledger import Ledger
-from provision.agent.resources.first_password import password_hashes
+from provision.agent.process import output
 from provision.agent.resources.pam_module import edited_by_hand
 from provision.agent.resources.sshd import SOCKET_GENERATOR, effective_config, socket_activated
 from provision.agent.resources.ufw_rule import admitted_by_ufw
+from provision.agent.shadow import ShadowRow, has_expired, password_digest, shadow_rows
 
 PEOPLES_UIDS = range(1000, 60000)
-_SSH = Path("/etc/ssh")
+_FORWARDING_RULES = (("iptables-save",), ("ip6tables-save",), ("nft", "-nnt", "list", "ruleset"))
 
 
 def gather() -> Message:
-    hashes = password_hashes()
-    configs = [_SSH / "sshd_config", *_SSH.glob("sshd_config.d/*.conf")]
+    directives = list(sshd_config.read())
+    blocks = sshd_config.in_blocks(directives)
     with ThreadPoolExecutor() as pool:
         ufw, socket = pool.submit(admitted_by_ufw), pool.submit(socket_activated)
+        forwarding = pool.submit(_forwarding)
         sshd = effective_config()
-        accounts = [
-            pool.submit(_account, account, hashes.get(account.pw_name, ""))
-            for account in pwd.getpwall()
-            if _may_log_in(account, hashes.get(account.pw_name, ""), sshd)
-        ]
     return {
         "sshd": sshd,
+        "match_blocks": list(map(asdict, blocks)),
         "ufw": ufw.result(),
+        "forwarding": forwarding.result(),
         "pam_edited": edited_by_hand(),
         "groups": [group.gr_name for group in grp.getgrall()],
-        "ports_by_file": {
-            file.name: re.findall(r"(?mi)^\s*port[\s=]+(\d+)", disk.read_printable(file))
-            for file in configs
-        },
+        "ports": [[found.file, found.value] for found in directives if found.name == "port"],
         "socket": socket.result(),
         "socket_generator": Path(SOCKET_GENERATOR).exists(),
-        "ed25519_host_key": disk.read_printable(_SSH / "ssh_host_ed25519_key.pub"),
+        "ed25519_host_key": disk.read_printable("/etc/ssh/ssh_host_ed25519_key.pub"),
         # The agent's arguments are $SSH_CONNECTION, which sudo would have dropped.
         "connection": sys.argv[1:],
-        "accounts": [account.result() for account in accounts],
+        "accounts": _accounts(sshd, blocks),
     }
 
 
@@ -58,30 +57,54 @@ def changes_in(ledger: Ledger) -> dict[str, bool]:
     }
 
 
-def _may_log_in(account: pwd.struct_passwd, hashed: str, sshd: dict[str, str]) -> bool:
-    """SFTP and tunnels need no shell."""
-    has_shell = Path(account.pw_shell).name not in ("nologin", "false", "sync")
-    key_files = sshd.get("authorizedkeysfile", "").split()
-    is_person = account.pw_uid in PEOPLES_UIDS
-    return (
-        has_shell or is_person or "$" in hashed or any(_keys(account, path) for path in key_files)
-    )
-
-
-def _account(account: pwd.struct_passwd, hashed: str) -> Message:
-    sshd = effective_config(account.pw_name)
-    keys = [_keys(account, path) for path in sshd.get("authorizedkeysfile", "").split()]
+def _forwarding() -> Message:
+    """Only a node with a bridge can have containers behind it."""
+    if not any(Path("/sys/class/net").glob("*/bridge")):
+        return {"interfaces": "[]", "rules": []}
+    lines = (line for argv in _FORWARDING_RULES for line in output(*argv).splitlines())
     return {
-        "name": account.pw_name,
-        "has_password": hashed[:1] not in ("", "*", "!"),
-        "authorized_keys": "\n".join(keys),
-        "sshd": sshd,
+        "interfaces": output("ip", "-json", "-details", "address"),
+        "rules": [line for line in lines if re.search("(?i)dnat|docker|filter-forward-in__", line)],
     }
 
 
-def _keys(account: pwd.struct_passwd, pattern: str) -> str:
-    name = pattern.replace("%h", account.pw_dir).replace("%u", account.pw_name)
-    path = Path(account.pw_dir, name)
-    with contextlib.suppress(OSError):
-        return disk.read_printable(path) if path.is_file() else ""
-    return ""
+def _accounts(sshd: dict[str, str], blocks: Sequence[sshd_config.Directive]) -> list[Message]:
+    """Those that might log in. SFTP and tunnels need no shell."""
+    shadow, names, joined = shadow_rows(), {}, defaultdict(list)
+    for group in grp.getgrall():
+        names[group.gr_gid] = group.gr_name
+        for member in group.gr_mem:
+            joined[member].append(group.gr_name)
+    found = []
+    for account in pwd.getpwall():
+        name = account.pw_name
+        hashed, expiry = shadow.get(name, ShadowRow("", ""))
+        groups = [names.get(account.pw_gid, str(account.pw_gid)), *joined[name]]
+        possible = sshd_config.possible_values(sshd, blocks, name, groups)
+        keys = _keys(account, " ".join(possible["authorizedkeysfile"]).split())
+        has_shell = Path(account.pw_shell).name not in ("nologin", "false", "sync")
+        is_person = account.pw_uid in PEOPLES_UIDS
+        if has_shell or is_person or "$" in hashed or any(keys.values()):
+            found.append(
+                {
+                    "name": name,
+                    "has_password": hashed[:1] not in ("", "*", "!"),
+                    "password_digest": password_digest(hashed),
+                    "expired": has_expired(expiry),
+                    "is_local_person": is_person and name in shadow,
+                    "groups": groups,
+                    "joined_groups": joined[name],
+                    "authorized_keys": keys,
+                    "sshd": possible,
+                }
+            )
+    return found
+
+
+def _keys(account: pwd.struct_passwd, patterns: Sequence[str]) -> dict[str, str]:
+    """The text of each of its key files, by path."""
+    home = glob.escape(account.pw_dir)
+    tokens = {"%%": "%", "%h": home, "%u": account.pw_name, "%U": str(account.pw_uid)}
+    expanded = (re.sub("%[%huU]", lambda token: tokens[token[0]], text) for text in patterns)
+    paths = [path for text in expanded for path in glob.glob(str(Path(home, text)))]  # noqa: PTH207
+    return {path: disk.read_printable(path) for path in paths if Path(path).is_file()}

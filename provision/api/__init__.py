@@ -8,11 +8,12 @@ from provision.agent.environments import ENVIRONMENTS
 from provision.agent.resources.absence import Absence
 from provision.agent.resources.absent_packages import AbsentPackages
 from provision.agent.resources.account import Account
+from provision.agent.resources.account_lock import AccountLock
 from provision.agent.resources.apt_components import AptComponents
 from provision.agent.resources.apt_repository import AptRepository
 from provision.agent.resources.attributes import Attributes
 from provision.agent.resources.audit_rules import AuditRules
-from provision.agent.resources.authorized_key import AuthorizedKey, fingerprint
+from provision.agent.resources.authorized_key import AuthorizedKey, fingerprint, key_options
 from provision.agent.resources.command import Command
 from provision.agent.resources.directory import Directory
 from provision.agent.resources.dpkg import PackageDatabase
@@ -40,6 +41,7 @@ from provision.agent.resources.ufw_rule import UfwRule
 from provision.agent.resources.unit import Unit
 from provision.agent.resources.upload import Upload
 from provision.agent.resources.user import User
+from provision.agent.shadow import password_digest
 from provision.api.boot import NO_GRUB, are_live, arguments_are_from_a_trial, kernel_arguments
 from provision.api.checks import (
     expect,
@@ -49,6 +51,7 @@ from provision.api.checks import (
     not_applicable,
     not_proven,
     output,
+    passed_with,
 )
 from provision.api.extra_modules import RDMA_READINGS, rdma_modules
 from provision.api.firewall import Opening, admit
@@ -89,6 +92,7 @@ __all__ = [
     "Absence",
     "AbsentPackages",
     "Account",
+    "AccountLock",
     "AptComponents",
     "AptRepository",
     "Attributes",
@@ -163,6 +167,7 @@ __all__ = [
     "fingerprint",
     "kernel_arguments",
     "kernel_value",
+    "key_options",
     "login_limit",
     "model_store",
     "not_applicable",
@@ -171,6 +176,8 @@ __all__ = [
     "parse_cards",
     "parse_duration",
     "parse_quiet_hours",
+    "passed_with",
+    "password_digest",
     "rdma_modules",
     "time_zone",
     "wanted_user",

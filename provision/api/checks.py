@@ -4,11 +4,17 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 NOT_APPLICABLE = "not applicable: "
+PASSED = "passed: "
 
 
 def not_applicable(why: str) -> NoReturn:
     """Ends a check that doesn't concern this node."""
     not_proven(NOT_APPLICABLE + why)
+
+
+def passed_with(remark: str) -> NoReturn:
+    """Ends a check that has passed, with something that the user should know."""
+    not_proven(PASSED + remark)
 
 
 def not_proven(why: str) -> NoReturn:

@@ -102,7 +102,7 @@ def closing(listener: Listener) -> Consent:
     return Consent(
         Harm.CLOSE_PORTS,
         f"close port {listener.name}, where {listener.program} listens; "
-        f"to keep it, list {listener.name} in hardening_open_ports",
+        f"to open it to everyone, list {listener.name} in hardening_open_ports",
     )
 
 

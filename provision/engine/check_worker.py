@@ -10,7 +10,7 @@ from types import ModuleType
 
 import pytest
 
-from provision.api.checks import NOT_APPLICABLE
+from provision.api.checks import NOT_APPLICABLE, PASSED
 from provision.engine import roles
 from provision.engine.check_fixtures import Fixtures, own_roles
 from provision.engine.check_protocol import Assignment
@@ -51,6 +51,8 @@ def _judge(error: BaseException | None) -> tuple[Result, str]:
         return Result.FAILED, text.strip() or _where(error)
     if text.startswith(NOT_APPLICABLE):
         return Result.NOT_APPLICABLE, text.removeprefix(NOT_APPLICABLE)
+    if text.startswith(PASSED):
+        return Result.PASSED, text.removeprefix(PASSED)
     return Result.NOT_PROVEN, text
 
 

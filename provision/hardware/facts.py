@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from provision.agent.sshd_config import Directive
+
 
 class Cpu(Struct, frozen=True, array_like=True):
     """A logical CPU. `core` and `l3` are the lowest CPU numbers that share them."""
@@ -102,14 +104,33 @@ class Library(Struct, frozen=True):
     python: str
 
 
+class Key(Struct, frozen=True):
+    """A line of an authorized_keys file."""
+
+    fingerprint: str
+    options: str
+    file: str
+
+
 class Account(Struct, frozen=True):
-    """An account that might log in, and how sshd lets it in today."""
+    """An account that might log in, and how sshd lets it in today, from any client."""
 
     name: str
     by_password: bool
     by_key: bool
     has_password: bool = False
     has_key: bool = False
+    # Whether some client can't log in with a key alone.
+    needs_password: bool = False
+    keys: tuple[Key, ...] = ()
+    # In words: where else sshd finds its keys.
+    key_sources: tuple[str, ...] = ()
+    password_digest: str | None = None
+    # Without its primary group.
+    joined_groups: tuple[str, ...] = ()
+    expired: bool = False
+    # Not root, a system account or one from a directory.
+    is_local_person: bool = True
 
 
 class Ssh(Struct, frozen=True):
@@ -124,6 +145,9 @@ class Ssh(Struct, frozen=True):
     # A socket listens for sshd, and its port doesn't follow sshd's config.
     fixed_socket: bool = False
     ed25519_host_key: str | None = None
+    # The settings for passwords and root, where no Match block says otherwise.
+    defaults: dict[str, str] = {}
+    match_blocks: tuple[Directive, ...] = ()
 
 
 class Listener(Struct, frozen=True, order=True):
@@ -132,6 +156,8 @@ class Listener(Struct, frozen=True, order=True):
     port: int
     protocol: str
     program: str
+    # Whether it is forwarded to a container.
+    published: bool = False
 
     @property
     def name(self) -> str:
@@ -217,11 +243,15 @@ class Facts(Struct, frozen=True, kw_only=True):
     movable_nics: tuple[Nic, ...] = ()
     # The lines of udev's default .link file that a file which names a card must repeat.
     link_defaults: tuple[str, ...] = ()
-    # Bridges that are named like Docker's but aren't its own.
+    # Bridges that aren't Docker's or Podman's, and Docker's that were given a name by hand.
     other_bridges: tuple[str, ...] = ()
+    renamed_bridges: tuple[str, ...] = ()
+    # Whether a rule in DOCKER-USER lets traffic through to containers.
+    routes_to_containers: bool = False
     listeners: tuple[Listener, ...] = ()
     # What our firewall lets in, as in "22/tcp"; None while it isn't loaded.
     firewall_ports: frozenset[str] | None = None
+    firewall_covers_containers: bool = False
     burn_in_attempted: bool = False
     burning_in: bool = False
     reboots_owed: tuple[str, ...] = ()

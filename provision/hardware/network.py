@@ -48,8 +48,3 @@ def link_defaults(texts: Sequence[str]) -> tuple[str, ...]:
             line = " ".join(re.sub(r"\bpath\b", "", line).split())
         kept.append(line)
     return tuple(kept)
-
-
-def other_bridges(files: Mapping[str, str]) -> tuple[str, ...]:
-    names = {path.split("/")[4] for path in files if path.startswith(f"{_NET}/br-")}
-    return tuple(sorted(name for name in names if not re.fullmatch("br-[0-9a-f]{12}", name)))

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from provision.hardware import access, cpu_list, gpus, network
+from provision.hardware import access, containers, cpu_list, gpus, network
 from provision.hardware.facts import Boot, Cpu, Desktop, Facts, GpuContainer, Identity, Library
 from provision.payloads.burnin.machine import Machine
 
@@ -22,6 +22,7 @@ def parse_facts(capture: Mapping[str, Any]) -> Facts:
     identity = msgspec.convert(capture.get("identity", {}), Identity)
     boot_id = files["/proc/sys/kernel/random/boot_id"].strip()
     machine = Machine(identity.machine_id, identity.product_uuid, identity.hostname, boot_id)
+    bridges = containers.Bridges(capture["access"]["forwarding"])
     return Facts(
         os=f"{release.get('ID', 'unknown')}-{release.get('VERSION_ID', 'unstable')}",
         machine=capture["machine"],
@@ -65,10 +66,13 @@ def parse_facts(capture: Mapping[str, Any]) -> Facts:
             capture["network"]["nics"], commands["nics_in_config"]["stdout"].split()
         ),
         link_defaults=network.link_defaults(capture["network"]["default_link"]),
-        other_bridges=network.other_bridges(files),
+        other_bridges=bridges.others,
+        renamed_bridges=bridges.renamed,
+        routes_to_containers=bridges.routed_on_purpose,
         burn_in_attempted=_has_burn_in(files, machine),
         burning_in=commands["burn_in"]["status"] == 0,
-        listeners=access.listeners(commands["listeners"]["stdout"]),
+        listeners=access.listeners(commands["listeners"]["stdout"], bridges.published()),
+        firewall_covers_containers=access.firewall_covers_containers(commands["firewall"]),
         firewall_ports=access.firewall_ports(commands["firewall"]),
         reboots_owed=tuple(capture["reboots_owed"]),
         identity=identity,

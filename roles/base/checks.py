@@ -1,8 +1,19 @@
 from testinfra.host import Host
 
-from provision.api import Node, expect, expect_service, fingerprint, not_applicable, output
+from provision.api import (
+    Consent,
+    Node,
+    Note,
+    expect,
+    expect_service,
+    fingerprint,
+    key_options,
+    not_applicable,
+    output,
+    passed_with,
+)
 
-from . import users
+from . import account_record, revoking, users
 from .role import PACKAGES, time_service
 from .settings import Settings
 
@@ -15,14 +26,50 @@ def test_accounts_have_their_groups_keys_and_sudo(
     for user in settings.users:
         account = host.user(user.name)
         assert account.exists, f"there is no account {user.name}"
-        for group in users.groups(user):
+        for group in user.all_groups:
             assert group in account.groups, f"{user.name} isn't in the group {group}"
-        if user.keys:
-            held = output(host, "ssh-keygen -l -f %s/.ssh/authorized_keys", account.home).split()
-            for key in map(fingerprint, user.keys):
-                assert key in held, f"{user.name} lacks the key {key}"
+        # The facts have the keys in every file that sshd reads for the account.
+        held = [
+            key for found in node.facts.accounts if found.name == user.name for key in found.keys
+        ]
+        for key in dict.fromkeys(map(fingerprint, user.keys)):
+            options = {found.options or "none" for found in held if found.fingerprint == key}
+            assert options, f"{user.name} lacks the key {key}"
+            wanted = {key_options(line) or "none" for line in user.keys if fingerprint(line) == key}
+            expect(f"the options of {user.name}'s key {key}", sorted(options), sorted(wanted))
         if user.sudo == "passwordless":
             output(host, "runuser -u %s -- sudo -n true", user.name)
+
+
+def test_revoked_access_is_gone(host: Host, node: Node, settings: Settings) -> None:
+    record = account_record.last_applied(node.facts)
+    removed = revoking.removed_accounts(node, settings, record)
+    if not (settings.users or removed) or node.facts.rented_container:
+        not_applicable("base_users has had no account here")
+    revocations = list(revoking.revocations(node, settings, record))
+    items = [item for revocation in revocations for item in revocation.items()]
+    pending = [text for revocation in revocations for text in revocation.still_granted()]
+    pending += [f"apply has yet to {item.what}" for item in items if isinstance(item, Consent)]
+    assert not pending, "; ".join(pending)
+    remarks = [item.text for item in items if isinstance(item, Note)]
+    remarks += users.password_remarks(node, settings)
+    declared = {user.name: user.sudo for user in settings.users}
+    for account in node.facts.accounts:
+        name = account.name
+        if name in removed and name in node.facts.others_at_work:
+            remarks.append(f"{name} has left base_users, and still has processes")
+        if name in (*removed, *declared) and name != "root" and not account.expired:
+            remarks += _undeclared_sudo(host, name, declared.get(name, False))
+    if remarks:
+        passed_with(". ".join(remarks))
+
+
+def _undeclared_sudo(host: Host, name: str, declared: bool | str) -> list[str]:
+    listing = host.run("sudo -n -l -U %s", name).stdout.partition("may run the following")[2]
+    rules = [line.strip() for line in listing.splitlines()[1:] if line.strip()]
+    if declared:
+        rules = [rule for rule in rules if "NOPASSWD" in rule and declared != "passwordless"]
+    return [f"sudoers lets {name} run {', '.join(rules)}"] if rules else []
 
 
 def test_packages_are_installed(host: Host, settings: Settings) -> None:

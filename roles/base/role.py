@@ -17,8 +17,9 @@ from provision.api import (
 
 from . import desktop, nic_names, users
 from .settings import Settings
+from .users import readings
 
-__all__ = ["Settings", "resources"]
+__all__ = ["Settings", "readings", "resources"]
 
 PACKAGES = ("ca-certificates", "curl", "needrestart", "pciutils", "tzdata", "unattended-upgrades")
 # The first is installed where there is none.

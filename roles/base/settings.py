@@ -1,7 +1,9 @@
+import re
 from typing import Annotated, Literal
 
 import msgspec
 
+from provision.agent.resources.authorized_key import QUOTED
 from provision.api import (
     QuietHours,
     RoleSettings,
@@ -9,6 +11,7 @@ from provision.api import (
     checked,
     doc,
     fingerprint,
+    key_options,
     parse_quiet_hours,
     time_zone,
 )
@@ -24,6 +27,13 @@ PasswordHash = Annotated[
 ]
 # Never echoed: it might be the private half, pasted by mistake.
 PublicKey = Annotated[str, doc("", secret=True)]
+# From sshd(8). sshd ignores a key that has any other, and says so only in its log.
+_KEY_OPTION = (
+    r"restrict|cert-authority"
+    r"|(no-)?((agent|port|x11)-forwarding|pty|user-rc|(touch|verify)-required)"
+    r"|(command|environment|expiry-time|from|permitlisten|permitopen|principals|tunnel)"
+    rf"={QUOTED}"
+)
 
 
 class User(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -34,8 +44,20 @@ class User(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     groups: tuple[UserName, ...] = ()
 
     def __post_init__(self) -> None:
-        if not all(map(fingerprint, self.keys)):
-            raise ValueError(f"each of {self.name}'s keys must be the whole line of a .pub file")
+        for key in self.keys:
+            if not fingerprint(key) or "\n" in key.strip():
+                raise ValueError(
+                    f"each of {self.name}'s keys must be the whole line of a .pub file"
+                )
+            if not re.fullmatch(rf"(?i)(({_KEY_OPTION})(,|$))*", key_options(key)):
+                raise ValueError(
+                    f"{self.name}'s key {fingerprint(key)} has an option that sshd would refuse. "
+                    'They are written as from="10.0.0.0/8",restrict; "man sshd" lists them.'
+                )
+
+    @property
+    def all_groups(self) -> list[str]:
+        return sorted({*self.groups, *(["sudo"] if self.sudo else [])})
 
 
 class Settings(RoleSettings, frozen=True):

@@ -1,6 +1,6 @@
 """Accounts, their keys, and sudo."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from provision.api import (
     Account,
@@ -11,11 +11,19 @@ from provision.api import (
     Item,
     Membership,
     Node,
+    Note,
     Packages,
+    Stage,
     fingerprint,
 )
 
+from . import account_record, revoking
+from .account_record import Grants
 from .settings import Settings, User
+
+
+def readings(settings: Settings) -> dict[str, Sequence[str]]:
+    return {account_record.READING: ("cat", account_record.PATH)}
 
 
 def resources(node: Node, settings: Settings) -> Iterator[Item]:
@@ -23,21 +31,26 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
     wants_sudo = settings.sudo_rules or any(user.sudo for user in settings.users)
     if wants_sudo and "sudo-rs" not in packages:
         yield Packages("sudo", ["sudo"])
+    record = account_record.last_applied(node.facts)
     for user in settings.users:
-        yield from _user(node, user)
+        yield from _user(node, user, record.accounts.get(user.name))
+    for revocation in revoking.revocations(node, settings, record):
+        yield from revocation.items()
+    yield from map(Note, password_remarks(node, settings))
     passwordless = [user.name for user in settings.users if user.sudo == "passwordless"]
     if passwordless or settings.sudo_rules:
         text = node.render("base/sudoers.j2", passwordless=passwordless, rules=settings.sudo_rules)
         # Ubuntu's visudo is whichever sudo is in use; Debian installs sudo-rs under its own names.
         visudo = "visudo-rs" if "sudo-rs" in packages and not node.facts.ubuntu else "visudo"
         yield File("/etc/sudoers.d/zz-provision", text, mode=0o440, validate=(visudo, "-c", "-f"))
+    removed = revoking.removed_accounts(node, settings, record)
+    if settings.users or removed:
+        # Committed or undone with the changes above. localhost can't have guarded changes.
+        yield Stage.ACCOUNTS if node.login else Stage.SYSTEM
+        yield account_record.as_file(settings.users, removed)
 
 
-def groups(user: User) -> list[str]:
-    return sorted({*user.groups, *(["sudo"] if user.sudo else [])})
-
-
-def _user(node: Node, user: User) -> Iterator[Item]:
+def _user(node: Node, user: User, had: Grants | None) -> Iterator[Item]:
     exists = next((account for account in node.facts.accounts if account.name == user.name), None)
     if user.sudo is True and not (user.password_hash or exists):
         raise BadInput(
@@ -48,7 +61,25 @@ def _user(node: Node, user: User) -> Iterator[Item]:
         raise BadInput(f"base_users: there is no group {min(missing)} on this node for {user.name}")
     yield Account(user.name)
     if user.password_hash:
-        yield FirstPassword(user.name, user.password_hash)
-    yield from (Membership(f"{user.name} in {group}") for group in groups(user))
-    for key in {fingerprint(key): key for key in user.keys}.values():
-        yield AuthorizedKey.of(user.name, key)
+        yield FirstPassword(user.name, user.password_hash, replaces=_has_new_hash(user, had))
+    yield from (Membership(f"{user.name} in {group}") for group in user.all_groups)
+    for key in dict.fromkeys(map(fingerprint, user.keys)):
+        lines = dict.fromkeys(line.strip() for line in user.keys if fingerprint(line) == key)
+        yield AuthorizedKey.of(user.name, "\n".join(lines))
+
+
+def password_remarks(node: Node, settings: Settings) -> list[str]:
+    record = account_record.last_applied(node.facts)
+    actual = {account.name: account.password_digest for account in node.facts.accounts}
+    return [
+        f"{user.name} keeps a password that isn't its password_hash; a new hash would replace it"
+        for user in settings.users
+        if user.password_hash
+        and not _has_new_hash(user, record.accounts.get(user.name))
+        and actual.get(user.name) not in (None, Grants.of(user).password_digest)
+    ]
+
+
+def _has_new_hash(user: User, had: Grants | None) -> bool:
+    """If not, a password that its owner has chosen stays."""
+    return bool(had and had.is_recorded and had.password_digest != Grants.of(user).password_digest)

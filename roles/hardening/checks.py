@@ -4,6 +4,7 @@ import re
 import pytest
 from testinfra.host import Host
 
+from provision.agent.sshd_config import loopholes
 from provision.api import (
     Node,
     expect,
@@ -26,21 +27,32 @@ def own_node(node: Node) -> None:
 
 
 def test_ssh_takes_only_keys(host: Host, node: Node, settings: Settings) -> None:
-    # For each account, since a Match block can make an exception for one.
-    for account in node.facts.accounts:
-        wanted = ssh.effective(node, settings)
-        if account.name in settings.password_users:
-            wanted["passwordauthentication"] = "yes"
-        config = _sshd_config(host, account.name)
-        for name, value in wanted.items():
-            expect(f"{name} for {account.name}", config[name][0], value)
+    wanted = ssh.effective(node, settings)
+    refused = [name for name, value in wanted.items() if value == "no"]
+    for user in ("root", *settings.password_users):
+        config = _sshd_config(host, user)
+        if user == "root":
+            for name in refused:
+                expect(f"{name} for root", config[name][0], "no")
+        else:
+            expect(f"passwordauthentication for {user}", config["passwordauthentication"], ["yes"])
+    # sshd answered for one client. Every other account and client differs only by a Match block.
+    for name, value in node.facts.ssh.defaults.items():
+        expect(name, value, wanted[name])
+    for name, value in loopholes(
+        node.facts.ssh.match_blocks, wanted, settings.password_users
+    ).items():
+        expect(name, value, "no")
 
 
-def test_only_the_allowed_users_can_log_in(host: Host, settings: Settings) -> None:
+def test_only_the_allowed_users_can_log_in(host: Host, node: Node, settings: Settings) -> None:
     if not settings.allowed_users:
         not_applicable("hardening_allowed_users isn't set")
-    allowed = _sshd_config(host, "root").get("allowusers", [])
-    expect("AllowUsers", sorted(set(allowed)), sorted(set(settings.allowed_users)))
+    for account in node.facts.accounts:
+        if account.name not in settings.allowed_users:
+            assert not (account.by_key or account.by_password), f"{account.name} can log in"
+    denied = _sshd_config(host, "any.other").get("denyusers", [])
+    assert "*" in denied, "sshd doesn't refuse every other account"
 
 
 def test_ssh_serves_its_port_with_no_weak_algorithm(
@@ -62,10 +74,23 @@ def test_firewall_drops_all_but_the_open_ports(host: Host, node: Node, settings:
     expect_service(host, firewall.UNIT)
     assert node.facts.firewall_ports is not None, "the firewall's table isn't loaded"
     table = json.loads(output(host, "nft --json list table inet provision"))["nftables"]
-    policies = [item["chain"].get("policy") for item in table if "chain" in item]
-    expect("the firewall's policy", policies, ["drop"])
+    policies = {
+        item["chain"]["name"]: item["chain"].get("policy") for item in table if "chain" in item
+    }
+    expect("the firewall's policy", policies.get("input"), "drop")
     wanted = firewall.open_ports(node.facts, settings)
     expect("the list of open ports", sorted(node.facts.firewall_ports), sorted(wanted))
+
+
+def test_published_ports_are_behind_the_firewall(
+    host: Host, node: Node, settings: Settings
+) -> None:
+    if not settings.firewall:
+        not_applicable("hardening_firewall is off")
+    assert node.facts.firewall_covers_containers, "forwarded traffic isn't filtered"
+    rules = output(host, "nft list chain inet provision forward")
+    for bridge in node.facts.renamed_bridges:
+        assert f'oifname "{bridge}" accept' not in rules, f"Docker's bridge {bridge} is exempt"
 
 
 def test_sysctls(host: Host, node: Node, settings: Settings, own_kernel: None) -> None:

@@ -73,6 +73,8 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
         ssh_ports=sorted(ssh.ports(facts, settings)),
         ssh_sources=_ssh_sources(facts, settings),
         other_bridges=facts.other_bridges,
+        renamed_bridges=facts.renamed_bridges,
+        routed_on_purpose=facts.routes_to_containers,
         fragments=FOLDER,
         label=LABEL,
     )
@@ -109,7 +111,11 @@ def _lost_ports(node: Node, ports: set[str]) -> Iterator[Consent]:
     kept = ports | admitted_ports(node.reading(_FRAGMENTS))
     for listener in facts.listeners:
         passes_ours = facts.firewall_ports is None or listener.name in facts.firewall_ports
-        reachable = passes_ours and passes_ufw(facts, listener)
+        if listener.published:
+            # Forwarded past ufw, and past the table of release 0.2.
+            reachable = passes_ours or not facts.firewall_covers_containers
+        else:
+            reachable = passes_ours and passes_ufw(facts, listener)
         # sshd's old port closes because the user has moved it.
         is_ssh = (
             listener.port in (facts.ssh.login_port, *facts.ssh.our_ports)

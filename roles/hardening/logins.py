@@ -91,6 +91,8 @@ def _lost_accounts(node: Node, settings: Settings, provided_for: set[str]) -> It
             remedy = "set hardening_root_login: true" + ("" if has_key else " and give it a key")
         elif not has_key and name not in settings.password_users:
             remedy = "give it a key in base_users, or list it in hardening_password_users"
+        elif account.needs_password and name not in settings.password_users:
+            remedy = "let sshd take its key alone, or list it in hardening_password_users"
         else:
             continue
         yield Consent(Harm.LOCK_ACCOUNTS, f"end SSH logins for {name}; to keep them, {remedy}")

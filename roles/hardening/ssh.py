@@ -34,7 +34,7 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
         path = "/etc/systemd/system/ssh.socket.d/zz-provision.conf"
         files.append(node.template("hardening/ssh.socket.j2", path, port=port))
     yield from files
-    yield Sshd("sshd", values, port, restart_on=files)
+    yield Sshd("sshd", values, port, restart_on=files, password_users=settings.password_users)
 
 
 def effective(node: Node, settings: Settings) -> dict[str, str]:

@@ -1,5 +1,6 @@
 import pytest
 
+from provision.agent import sshd_config
 from provision.agent.resources.authorized_key import fingerprint
 from provision.hardware import access, gpus
 from provision.hardware.facts import Listener
@@ -24,6 +25,7 @@ tcp LISTEN 0 128 *:8888 *:* users:(("jupyter lab",pid=3,fd=6))
         ("ann", {"passwordauthentication": "yes"}, "", (True, False)),
         ("ann", {"passwordauthentication": "no"}, KEY, (False, True)),
         ("ann", {"passwordauthentication": "yes", "allowusers": "bob a?"}, KEY, (False, False)),
+        ("ann", {"passwordauthentication": "yes", "denygroups": "a*"}, KEY, (False, False)),
         (
             "root",
             {"passwordauthentication": "yes", "permitrootlogin": "prohibit-password"},
@@ -39,14 +41,27 @@ tcp LISTEN 0 128 *:8888 *:* users:(("jupyter lab",pid=3,fd=6))
     ],
 )
 def test_how_an_account_gets_in(name, sshd, keys, ways):
+    defaults = {"pubkeyauthentication": "yes", **sshd}
     account = access.account(
-        {"name": name, "sshd": sshd, "authorized_keys": keys, "has_password": True}
+        {
+            "name": name,
+            "sshd": sshd_config.possible_values(defaults, [], name, [name]),
+            "authorized_keys": {"authorized_keys": keys},
+            "has_password": True,
+            "password_digest": None,
+            "expired": False,
+            "is_local_person": True,
+            "groups": [name],
+            "joined_groups": [],
+        }
     )
     assert (account.by_password, account.by_key) == ways
 
 
 def test_a_key_is_known_with_any_options_or_comment():
     assert fingerprint(f'from="10.0.0.1",command="a b" {KEY} me@laptop') == fingerprint(KEY)
+    other = KEY[:-1] + "B"
+    assert fingerprint(f'command="echo \\" {other} " {KEY} {other}') == fingerprint(KEY)
     assert fingerprint(KEY).startswith("SHA256:")
     assert [fingerprint(line) for line in (f"  # {KEY}", "ssh-rsa AAAA!", "")] == [None] * 3
 

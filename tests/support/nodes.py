@@ -12,6 +12,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import paramiko
 import pexpect
 import yaml
 
@@ -126,6 +127,13 @@ class Node:
             ["ssh", *options, *login, "sudo -n true"], capture_output=True
         ).returncode
 
+    def accepts_password(self, user, password):
+        with paramiko.Transport((self.address, self.port)) as transport:
+            transport.start_client()
+            with contextlib.suppress(paramiko.SSHException):
+                transport.auth_password(user, password)
+            return transport.is_authenticated()
+
     def answers_on(self, port):
         try:
             socket.create_connection((self.address, port), 3).close()
@@ -186,6 +194,11 @@ def new_key(folder, name="key"):
     path = folder / name
     subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-C", name, "-f", path], check=True)
     return path, path.with_suffix(".pub").read_text().strip()
+
+
+def hashed(password):
+    openssl = ["openssl", "passwd", "-6", "-stdin"]
+    return subprocess.run(openssl, input=password, capture_output=True, text=True).stdout.strip()
 
 
 def kill_after(node, arguments, is_the_moment):

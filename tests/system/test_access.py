@@ -1,20 +1,13 @@
 """Moving the way in, and servers that other people already use."""
 
-import subprocess
-
 import pytest
 
-from tests.support.nodes import finish, new_key, provision, wait_until
+from tests.support.nodes import finish, hashed, new_key, provision, wait_until
 
 pytestmark = pytest.mark.system
 
 ACCESS = ("--yes", "--role", "base", "--role", "hardening")
 HARDENING = ("--yes", "--role", "hardening")
-
-
-def hashed(password):
-    openssl = ["openssl", "passwd", "-6", "-stdin"]
-    return subprocess.run(openssl, input=password, capture_output=True, text=True).stdout.strip()
 
 
 def test_a_root_only_server_gets_an_administrator_and_a_new_port_from_one_inventory(node):
@@ -116,7 +109,8 @@ def test_a_box_in_use_loses_nothing_until_the_inventory_says_so(node, tmp_path):
     node.sh(f"echo '{theirs_too}' >> ~{people[0]}/.ssh/authorized_keys")
     site |= {"base_users": [], "hardening_open_ports": []}
     assert "close port 8888/tcp" in node.run("apply", *ACCESS, **site).expect(2).err
-    node.run("apply", *ACCESS, "--allow", "close-ports", **site).expect(0)
+    harms = ("--allow", "close-ports", "--allow", "lock-accounts")
+    node.run("apply", *ACCESS, *harms, **site).expect(0)
     assert not node.answers_on(8888)
     assert (
         node.sh(f"cat ~{people[0]}/.ssh/authorized_keys; id -nG {people[0]}")

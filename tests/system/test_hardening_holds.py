@@ -1,9 +1,12 @@
 """Hardening stays in effect when other services restart, and breaks nothing of the user's."""
 
 import json
+import random
+import subprocess
 
 import pytest
 
+from provision.agent import sshd_config
 from provision.api import File, Service
 from provision.engine.blueprint import draw
 from provision.engine.roles import load_role
@@ -92,3 +95,89 @@ def test_the_firewall_survives_whatever_nftables_does(node):
         assert node.sh(f"{command} >/dev/null; {table}") == rules, command
     assert not node.answers_on(8888)
     node.sh("systemctl stop jupyter")
+
+
+LAN_PASSWORDS = "Match Address {}\n PasswordAuthentication yes\n PermitRootLogin yes\n"
+
+
+def test_no_match_block_lets_a_password_in(node):
+    ours = "/etc/ssh/sshd_config.d/00-provision.conf"
+    node.put("/etc/ssh/lan", LAN_PASSWORDS.format(f"{node.address.rpartition('.')[0]}.0/24"))
+    node.sh(
+        "cp /etc/ssh/sshd_config /root/config; echo 'Include lan' >> /etc/ssh/sshd_config; "
+        # As release 0.2 wrote it.
+        f"sed -i '/^Match all/,$d' {ours}; "
+        "echo root:Xk29-lab-Pass77 | chpasswd; systemctl restart ssh"
+    )
+    assert node.accepts_password("root", "Xk29-lab-Pass77")
+    assert "(/etc/ssh/lan, line 2)" in node.run("verify", *HARDENING[1:]).expect(1).out
+    assert "end SSH logins for root" in node.run("apply", *HARDENING).expect(2).err
+    node.run("apply", *HARDENING, "--allow", "lock-accounts").expect(0)
+    assert not node.accepts_password("root", "Xk29-lab-Pass77")
+
+    # Ours can't win over a block that sshd reads first.
+    node.sh("cp /root/config /etc/ssh/sshd_config; mv /etc/ssh/lan /etc/ssh/sshd_config.d/0.conf")
+    ran = node.run("apply", *HARDENING, "--allow", "lock-accounts")
+    node.sh("rm /etc/ssh/sshd_config.d/0.conf; usermod -p '*' root")
+    assert "(/etc/ssh/sshd_config.d/0.conf, line 2)" in ran.expect(1).err
+
+
+def test_another_allow_list_admits_nobody_more(node):
+    node.sh(
+        "for name in guest typist; do useradd -m $name; cp -r ~lab/.ssh /home/$name; "
+        "chown -R $name: /home/$name; done; echo typist:Xk29-lab-Pass77 | chpasswd; "
+        "echo 'guest ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/guest"
+    )
+    theirs = "AllowUsers lab guest\nMatch LocalPort 22\n AllowUsers lab guest typist\n"
+    node.put("/etc/ssh/sshd_config.d/50-theirs.conf", theirs)
+    assert node.admits("guest")
+    site = {"hardening_allowed_users": ["lab", "typist"], "hardening_password_users": ["typist"]}
+    ran = node.run("apply", *HARDENING, "--allow", "lock-accounts", **site).expect(0)
+    assert "end SSH logins for guest" in ran.out
+    assert not node.admits("guest")
+    assert node.accepts_password("typist", "Xk29-lab-Pass77")
+
+
+def test_sshd_gives_no_client_a_value_that_we_rule_out(node, tmp_path):
+    chance = random.Random(14)
+    criteria = ["all", "User lab", "User *,!lab", "User l?b,root", "Group lab", "Group *,!root"]
+    criteria += ["Address 10.0.0.0/8", "Host *.lan", "LocalPort 22 User root"]
+    settings = ["PasswordAuthentication no", "PasswordAuthentication yes", "PermitRootLogin no"]
+    settings += ["PermitRootLogin yes", "AllowUsers ann", "AllowUsers bob", "DenyUsers eve"]
+
+    def text(*more):
+        blocks = [f"Match {chance.choice(criteria)}" for _ in range(3)]
+        lines = [*blocks, *chance.sample(settings, 5), *more]
+        return "\n".join(chance.sample(lines, len(lines))) + "\n"
+
+    def parsed(listing):
+        values = {}
+        for name, _, value in (line.partition(" ") for line in listing.splitlines()):
+            values[name] = f"{values.get(name, '')} {value}".strip()
+        return values
+
+    clients = [
+        (user, f"user={user},{rest}")
+        for user in ("lab", "root")
+        for rest in ("addr=10.1.1.1,host=a.lan,lport=22", "addr=192.0.2.1,host=a.net,lport=2")
+    ]
+    commands = []
+    for number in range(15):
+        main, inner = tmp_path / f"main{number}", tmp_path / f"inner{number}"
+        main.write_text(text(f"Include {inner}"))
+        inner.write_text(text())
+        options = ["", *(f"-C {client}" for _, client in clients)]
+        commands += [f"sshd -f {main} -T {option}; echo ==" for option in options]
+    archive = subprocess.run(["tar", "-cP", tmp_path], capture_output=True).stdout
+    listings = iter(node.sh(f"tar -xP; {'; '.join(commands)}", archive).split("=="))
+    for number in range(15):
+        blocks = sshd_config.in_blocks(sshd_config.read(tmp_path / f"main{number}"))
+        defaults = parsed(next(listings))
+        for user, client in clients:
+            actual = parsed(next(listings))
+            for name, values in sshd_config.possible_values(defaults, blocks, user, [user]).items():
+                words = [set(value.split()) for value in values]
+                found = set(actual.get(name, "").split())
+                # Lists from several blocks that depend on the client can be joined.
+                joined = name.endswith("users") and found and found <= set().union(*words)
+                assert found in words or joined, (number, client, name)

@@ -10,85 +10,131 @@ from provision.agent.process import StepError, capture, run
 from provision.agent.resources.account import find_account
 from provision.agent.resources.resource import Resource, State
 
-_READ = '[ ! -e "$0" ] || cat "$0"'
+# In ~/.ssh. sshd reads both by default, and we add to the first.
+_FILES = ("authorized_keys", "authorized_keys2")
+# Prints each line after its file's name.
+_READ = 'for f; do [ ! -e "$0/$f" ] || sed "s/^/$f /" "$0/$f" || exit; echo; done'
 _REPLACE = """
 umask 077; mkdir -p "${0%/*}" && file=$(realpath "$0") && draft="$file.provision~" &&
 { cat > "$draft" && sync "$draft" && mv "$draft" "$file" || { rm -f "$draft"; false; }; }
 """
+QUOTED = r'"(?:\\"|\\(?!")|[^"\\])*"'
+_LINE = re.compile(
+    rf'\s*(?![#\s])(?:(?P<options>(?:[^\s"]|{QUOTED})+)\s+)??'
+    r"(?:ssh|ecdsa|sk|rsa|webauthn)-\S+\s+(?P<blob>AAAA\S+)"
+)
 
 
 @dataclass(frozen=True)
 class AuthorizedKey(Resource):
-    """One line of an account's authorized_keys. Make it with `of`.
+    """An account's key, with exactly its options. Make it with `of` or `revoked`.
 
-    One that is `kept` is never withdrawn, as it may be the only way in.
+    One that is `kept` is never withdrawn, as it may be the only way in, and keeps its options.
     """
 
+    # One line, or several that give the same key different options.
     public_key: str
     kept: bool = False
 
     kind = "key"
+    confidential = True
 
     @classmethod
     def of(cls, account: str, public_key: str, *, kept: bool = False) -> "AuthorizedKey":
         return cls(f"{fingerprint(public_key)} of {account}", public_key, kept)
 
+    @classmethod
+    def revoked(cls, account: str, key: str) -> "AuthorizedKey":
+        """The key with this fingerprint is absent."""
+        return cls(f"{key} of {account}", "")
+
     @property
     def reverts(self) -> bool:
-        return not self.kept
+        return bool(self.public_key) and not self.kept
 
     def expected(self) -> State:
-        return {"key": "authorized"}
+        if not self.public_key:
+            return {"key": "revoked"}
+        wanted = _state(self.public_key.split("\n"))
+        return {"key": wanted["key"]} if self.kept else wanted
 
     def probe(self) -> State:
-        return self.expected() if self.snapshot(self.name) else {}
+        if lines := [line for _, line in self.snapshot(self.name)]:
+            return _state(lines)
+        return {} if self.public_key else self.expected()
 
     def fix(self) -> None:
-        self.restore(self.name, [self.public_key])
+        self.restore(self.name, [[_FILES[0], line] for line in self.public_key.split("\n") if line])
+
+    def before(self) -> Any:
+        """A withdrawal removes the key, and never brings back its earlier options."""
+        return [] if self.reverts else None
 
     @classmethod
     def snapshot(cls, name: str) -> Any:
         key, _, account = name.split()
-        return [line for line in _lines(account) if fingerprint(line) == key]
+        return [[file, line] for file, line in _lines(account) if fingerprint(line) == key]
 
     @classmethod
     def restore(cls, name: str, before: Any) -> None:
         key, _, account = name.split()
-        if before != cls.snapshot(name):
-            lines = [*(line for line in _lines(account) if fingerprint(line) != key), *before]
-            text = "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
-            back_up(_path(account))
-            run(*_as_owner(account, _REPLACE), stdin=text, name="writing authorized_keys")
+        found = _lines(account)
+        for file in _FILES:
+            lines = [line for source, line in found if source == file]
+            wanted = [line for source, line in before if source == file]
+            if [line for line in lines if fingerprint(line) == key] != wanted:
+                others = [line for line in lines if fingerprint(line) != key]
+                _write(account, file, [*others, *wanted])
 
 
 def fingerprint(line: str) -> str | None:
     """As ssh-keygen -l prints it. None for a comment, or for anything else that isn't a key."""
-    found = re.match(r"(?!\s*#).*?(?:^|\s)(?:ssh|ecdsa|sk)-\S+\s+(AAAA\S+)", line)
+    found = _LINE.match(line)
     if found is None:
         return None
     try:
-        digest = hashlib.sha256(base64.b64decode(found[1], validate=True)).digest()
+        digest = hashlib.sha256(base64.b64decode(found["blob"], validate=True)).digest()
     except ValueError:
         return None
     return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 
 
-def _lines(account: str) -> list[str]:
+def key_options(line: str) -> str:
+    """What precedes the key, such as from="10.0.0.0/8",restrict."""
+    found = _LINE.match(line)
+    return (found and found["options"]) or ""
+
+
+def _state(lines: list[str]) -> State:
+    options = sorted({key_options(line) or "none" for line in lines})
+    return {"key": "authorized", "options": " or ".join(options)}
+
+
+def _lines(account: str) -> list[tuple[str, str]]:
+    """Each with its file's name."""
     if not find_account(account):
         return []
-    done = capture(_as_owner(account, _READ))
+    done = capture([*_as_owner(account, _READ), str(_folder(account)), *_FILES])
     if done.returncode:
         raise StepError(done.stderr.decode(errors="replace").strip())
-    return [line.decode(errors="surrogateescape") for line in done.stdout.splitlines()]
+    rows = (row.partition(" ") for row in done.stdout.decode(errors="surrogateescape").split("\n"))
+    return [(file, line) for file, _, line in rows if file]
+
+
+def _write(account: str, file: str, lines: list[str]) -> None:
+    path = _folder(account) / file
+    text = "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
+    back_up(path)
+    run(*_as_owner(account, _REPLACE), str(path), stdin=text, name=f"writing {file}")
 
 
 def _as_owner(account: str, script: str) -> list[str]:
     """So that a link in the account's home can't lead root to somebody else's file."""
-    return ["runuser", "--user", account, "--", "sh", "-c", script, str(_path(account))]
+    return ["runuser", "--user", account, "--", "sh", "-c", script]
 
 
-def _path(account: str) -> Path:
+def _folder(account: str) -> Path:
     found = find_account(account)
     if found is None:
         raise StepError(f"there is no account {account}")
-    return Path(found.pw_dir, ".ssh/authorized_keys")
+    return Path(found.pw_dir, ".ssh")

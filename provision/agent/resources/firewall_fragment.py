@@ -27,7 +27,7 @@ class FirewallFragment(Resource):
     def probe(self) -> State:
         content, table = disk.read(_path(self.name)), _loaded_table()
         current = content == self.expected()["content"]
-        lost = current and table and table.count(self._comment) != len(self.rules)
+        lost = current and table and table.count(self._comment) < len(self.rules)
         return {"content": content, "missing from the firewall": "its rules" if lost else None}
 
     def fix(self) -> None:

@@ -1,18 +1,23 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from provision.agent import disk
 from provision.agent.process import run
 from provision.agent.resources.resource import Resource, State
+from provision.agent.shadow import shadow_rows
 
 
 @dataclass(frozen=True)
 class FirstPassword(Resource):
-    """A password for the account `name`, if it has none. One that its owner has set stays."""
+    """A password for the account `name`, if it has none. One that its owner has set stays.
+
+    With `replaces`, it takes the place of the old one. A locked password stays locked.
+    """
 
     hashed: str = field(repr=False)
+    replaces: bool = False
 
     kind = "password"
+    confidential = True
 
     @property
     def reverts(self) -> bool:
@@ -22,21 +27,25 @@ class FirstPassword(Resource):
         return {"password": "set"}
 
     def probe(self) -> State:
-        # A locked password has its hash after the "!", and must stay locked.
-        return self.expected() if "$" in password_hashes().get(self.name, "") else {}
+        # A locked password has its hash after the "!".
+        hashed = (self.snapshot(self.name) or "").lstrip("!")
+        if "$" not in hashed:
+            return {}
+        return (
+            {"password": "the old one"}
+            if self.replaces and hashed != self.hashed
+            else self.expected()
+        )
 
     def fix(self) -> None:
-        self.restore(self.name, self.hashed)
+        old = self.snapshot(self.name) or ""
+        self.restore(self.name, "!" * (old.startswith("!") and "$" in old) + self.hashed)
 
     @classmethod
     def snapshot(cls, name: str) -> Any:
-        return password_hashes().get(name)
+        row = shadow_rows().get(name)
+        return row and row.hashed
 
     @classmethod
     def restore(cls, name: str, before: Any) -> None:
         run("chpasswd", "--encrypted", stdin=f"{name}:{before}\n".encode())
-
-
-def password_hashes() -> dict[str, str]:
-    rows = (line.split(":") for line in (disk.read("/etc/shadow") or "").splitlines())
-    return {row[0]: row[1] for row in rows if row[1:]}

@@ -2,7 +2,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from provision.agent import systemd
+from provision.agent import sshd_config, systemd
 from provision.agent.process import StepError, output, run
 from provision.agent.resources.resource import TRIGGERS, Resource, State
 
@@ -12,11 +12,15 @@ SOCKET_GENERATOR = "/usr/lib/systemd/system-generators/sshd-socket-generator"
 
 @dataclass(frozen=True)
 class Sshd(Resource):
-    """sshd, restarted when its files change, with these values in effect and `port` served."""
+    """sshd, restarted when its files change, with these values in effect and `port` served.
+
+    A value of "no" holds under every Match block, except for `password_users`.
+    """
 
     effective: Mapping[str, str]
     port: int | None = None
     restart_on: Sequence[Resource] = field(default=(), metadata=TRIGGERS)
+    password_users: Sequence[str] = ()
 
     kind = "sshd"
     triggers_on_undo = True
@@ -25,7 +29,7 @@ class Sshd(Resource):
         return {**self.effective, **({f"port {self.port}": "served"} if self.port else {})}
 
     def probe(self) -> State:
-        state: State = dict(effective_config())
+        state: State = dict(self._loosest_values())
         if self.port and output(
             "ss", "--no-header", "--listening", "--tcp", f"sport = {self.port}"
         ):
@@ -33,14 +37,21 @@ class Sshd(Resource):
         return state
 
     def fix(self) -> None:
-        actual = effective_config()
+        actual = self._loosest_values()
         if beaten := [name for name, value in self.effective.items() if actual.get(name) != value]:
+            found = "; ".join(f"{name} is {actual.get(name)}" for name in beaten)
             raise StepError(
-                f"another setting of {', '.join(beaten)} wins over ours. /etc/ssh/sshd_config must "
-                'start with "Include /etc/ssh/sshd_config.d/*.conf", and no file there may sort '
-                "before ours."
+                f"another setting of {', '.join(beaten)} wins over ours: {found}. "
+                '/etc/ssh/sshd_config must start with "Include /etc/ssh/sshd_config.d/*.conf", '
+                "and no file there may sort before ours."
             )
         self.settle()
+
+    def _loosest_values(self) -> dict[str, str]:
+        blocks = sshd_config.in_blocks(sshd_config.read())
+        return effective_config() | sshd_config.loopholes(
+            blocks, self.effective, self.password_users
+        )
 
     def settlement(self) -> str | None:
         return "restart"
@@ -64,12 +75,11 @@ def socket_activated() -> bool:
     return socket.get("ActiveState") == "active" or socket.get("UnitFileState") == "enabled"
 
 
-def effective_config(user: str | None = None) -> dict[str, str]:
-    """What `sshd -T` prints. The values of a repeated name are joined by spaces."""
+def effective_config() -> dict[str, str]:
+    """What holds where no Match block says otherwise. A repeated name's values are joined."""
     _make_runtime_folder()
     config: dict[str, str] = {}
-    connection = ["-C", f"user={user},host=client.invalid,addr=192.0.2.1"] if user else []
-    listing = output("sshd", "-T", *connection)
+    listing = output("sshd", "-T")
     # Releases differ in which of the two synonyms they print.
     for line in listing.replace("without-password", "prohibit-password").splitlines():
         name, _, value = line.partition(" ")

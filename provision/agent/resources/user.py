@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from provision.agent import disk
 from provision.agent.process import run
 from provision.agent.resources.account import find_account
 from provision.agent.resources.resource import Resource, State
+from provision.agent.shadow import shadow_rows
 
 _OPTIONS = {
     "uid": "--uid",
@@ -36,6 +36,7 @@ class User(Resource):
 
     kind = "user"
     shared = True
+    confidential = True
 
     @property
     def reverts(self) -> bool:
@@ -55,7 +56,7 @@ class User(Resource):
         if not (self.group or "").isdecimal():
             named = [g.gr_name for g in grp.getgrall() if g.gr_gid == account.pw_gid]
             group = self.group if self.group and self.group in named else next(iter(named), group)
-        shadow = (line.split(":") for line in (disk.read("/etc/shadow") or "").splitlines())
+        shadow = shadow_rows().get(self.name)
         return {
             "state": "present",
             "uid": str(account.pw_uid),
@@ -63,7 +64,7 @@ class User(Resource):
             "shell": account.pw_shell,
             "home": account.pw_dir,
             "comment": account.pw_gecos,
-            "password": next((row[1] for row in shadow if row[0] == self.name), None),
+            "password": shadow.hashed if shadow else None,
             "home folder": "present" if Path(account.pw_dir).exists() else None,
             "other groups": ", ".join(self._other_groups()) or "none",
         }

@@ -1,0 +1,63 @@
+"""What base_users declared at the last apply, kept on the node so that its removal is noticed.
+
+The ledger isn't enough: it has only what we changed, and a declared key is often there already.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from provision.api import Facts, File, ProvisionError, fingerprint, password_digest
+
+from .settings import User
+
+PATH = "/var/lib/provision/accounts.json"
+READING = "base_accounts"
+_VERSION = 1
+
+
+class Grants(msgspec.Struct, omit_defaults=True):
+    # Fingerprints.
+    keys: list[str] = []
+    groups: list[str] = []
+    password_digest: str | None = None
+    # If not, it is known from the ledger alone, which doesn't say what was declared.
+    is_recorded: bool = True
+
+    @classmethod
+    def of(cls, user: User) -> "Grants":
+        keys = sorted({key for key in map(fingerprint, user.keys) if key})
+        return cls(keys, user.all_groups, password_digest(user.password_hash or ""))
+
+
+class Record(msgspec.Struct):
+    version: int = _VERSION
+    accounts: dict[str, Grants] = {}
+    # Accounts that were listed once, and still exist.
+    removed: list[str] = []
+
+
+def last_applied(facts: Facts) -> Record:
+    try:
+        record = msgspec.json.decode(facts.readings.get(READING) or "{}", type=Record)
+    except msgspec.DecodeError as error:
+        raise ProvisionError(
+            f"{PATH} is damaged ({error}). Restore it from /var/lib/provision/backups. If you "
+            "delete it, revoke by hand what you have taken out of base_users since the last apply."
+        ) from None
+    if record.version > _VERSION:
+        raise ProvisionError(f"{PATH} was written by a newer provision. Upgrade this one.")
+    # Release 0.2 kept no record, so its ledger says which accounts it managed.
+    for key, is_withdrawn in facts.access_changes.items():
+        kind, _, subject = key.partition(":")
+        words = subject.split()
+        if kind in ("account", "membership", "password"):
+            record.accounts.setdefault(words[0], Grants(is_recorded=False))
+        elif kind == "key" and is_withdrawn:
+            record.accounts.setdefault(words[-1], Grants(is_recorded=False))
+    return record
+
+
+def as_file(users: Sequence[User], removed: Sequence[str]) -> File:
+    record = Record(_VERSION, {user.name: Grants.of(user) for user in users}, sorted(removed))
+    return File(PATH, msgspec.json.format(msgspec.json.encode(record)).decode() + "\n", 0o600)

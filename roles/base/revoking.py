@@ -1,0 +1,158 @@
+"""Taking away what base_users no longer declares, and naming every way in that remains."""
+
+from collections.abc import Iterator, Sequence
+
+from provision.api import (
+    AccountLock,
+    AuthorizedKey,
+    Consent,
+    Harm,
+    Item,
+    Membership,
+    Node,
+    Note,
+    fingerprint,
+    wanted_user,
+)
+from provision.hardware.facts import Account
+
+from .account_record import Grants, Record
+from .settings import Settings
+
+# sudoers gives these every right, as Debian and Ubuntu ship it.
+_SUDO_GROUPS = ("sudo", "admin")
+
+
+def removed_accounts(node: Node, settings: Settings, record: Record) -> list[str]:
+    """Those that base_users once listed and no longer does."""
+    gone = {*record.accounts, *record.removed} - {user.name for user in settings.users}
+    return [account.name for account in node.facts.accounts if account.name in gone]
+
+
+def revocations(node: Node, settings: Settings, record: Record) -> Iterator["Revocation"]:
+    listed = {user.name: Grants.of(user) for user in settings.users}
+    removed = removed_accounts(node, settings, record)
+    for account in node.facts.accounts:
+        if account.name in listed or account.name in removed:
+            yield Revocation(node, account, record, listed.get(account.name))
+
+
+class Revocation:
+    """For one account. `wanted` is None if it has left base_users."""
+
+    def __init__(self, node: Node, account: Account, record: Record, wanted: Grants | None) -> None:
+        self._node, self._account, self._name = node, account, account.name
+        self._was_removed = account.name in record.removed
+        self._is_listed, self._wanted = wanted is not None, wanted or Grants()
+        self._is_login = account.name == _login_user(node)
+        # To stop managing the account that we log in as isn't to give it up.
+        spared = self._is_login and not self._is_listed
+        had = Grants() if spared else record.accounts.get(account.name, Grants())
+        self._keys = {
+            key.fingerprint
+            for key in account.keys
+            if key.fingerprint not in self._wanted.keys
+            and (key.fingerprint in had.keys or self._ledger_withdraws_key(key.fingerprint))
+        }
+        self._groups = {
+            group
+            for group in account.joined_groups
+            if group not in self._wanted.groups
+            and (group in had.groups or self._ledger_withdraws_group(group))
+        }
+
+    def items(self) -> Iterator[Item]:
+        account, name = self._account, self._name
+        for key in sorted(self._keys):
+            if not self._ledger_withdraws_key(key):
+                yield AuthorizedKey.revoked(name, key)
+        yield from self._leaving(sorted(self._groups))
+        if self._is_listed and self._was_removed and account.expired:
+            yield AccountLock(name, locked=False)
+        elif account.expired:
+            return
+        remaining = self._remaining()
+        # Expiry would stop the cron jobs and services of root or a system account.
+        if not (self._is_listed or self._is_login) and account.is_local_person:
+            if remaining or account.has_password:
+                yield from self._locking(remaining or ["its password"])
+                return
+        elif remaining:
+            yield Note(f"{self._standing()}: {'; '.join(remaining)}")
+        if self._takes_last_way_in():
+            remedy = "give it a key in" if self._is_listed else "put it back in"
+            yield Consent(
+                Harm.LOCK_ACCOUNTS, f"end SSH logins for {name}; to keep them, {remedy} base_users"
+            )
+
+    def still_granted(self) -> list[str]:
+        """What has been taken out of base_users, but not yet from the node."""
+        keys = (f"{self._name} still has the key {key}" for key in sorted(self._keys))
+        return [*keys, *(f"{self._name} is still in {group}" for group in sorted(self._groups))]
+
+    def _locking(self, remaining: Sequence[str]) -> Iterator[Item]:
+        yield from self._leaving(self._undeclared_sudo_groups())
+        yield AccountLock(self._name)
+        yield Consent(
+            Harm.LOCK_ACCOUNTS,
+            f"lock {self._name}, which has left base_users but still has {'; '.join(remaining)}. "
+            "Its logins, sudo and cron jobs end, and its files stay; to keep them, put it back "
+            "in base_users",
+        )
+
+    def _leaving(self, groups: Sequence[str]) -> Iterator[Membership]:
+        for group in groups:
+            if not self._ledger_withdraws_group(group):
+                yield Membership(f"{self._name} in {group}", member=False)
+
+    def _standing(self) -> str:
+        if self._is_listed:
+            return f"beyond what base_users declares, {self._name} has"
+        return f"{self._name} has left base_users, and still has"
+
+    def _remaining(self) -> list[str]:
+        """The undeclared ways in and rights that the account has once this is done."""
+        account, login = self._account, self._node.login
+        ours = fingerprint(login.public_key or "") if login and self._is_login else None
+        accounted_for = {*self._wanted.keys, *self._keys, *([ours] if self._is_listed else [])}
+        ways = [
+            f"the key {key.fingerprint} in {key.file}"
+            for key in account.keys
+            if key.fingerprint not in accounted_for
+        ]
+        if self._keeps_password_login():
+            ways.append("a password that sshd accepts")
+        sudo = [f"sudo by the group {group}" for group in self._undeclared_sudo_groups()]
+        return [*ways, *account.key_sources, *sudo]
+
+    def _undeclared_sudo_groups(self) -> list[str]:
+        rest = set(self._account.joined_groups) - self._groups - set(self._wanted.groups)
+        return [group for group in _SUDO_GROUPS if group in rest]
+
+    def _takes_last_way_in(self) -> bool:
+        keys = {key.fingerprint for key in self._account.keys} - self._keys
+        stays = keys or self._wanted.keys or self._keeps_password_login()
+        return self._account.by_key and bool(self._keys) and not stays
+
+    def _keeps_password_login(self) -> bool:
+        excepted = self._name in self._node.settings["hardening"].password_users
+        return self._account.by_password and (excepted or not _hardens(self._node))
+
+    def _ledger_withdraws_key(self, key: str) -> bool:
+        return self._node.facts.access_changes.get(f"key:{key} of {self._name}", False)
+
+    def _ledger_withdraws_group(self, group: str) -> bool:
+        return self._node.facts.access_changes.get(f"membership:{self._name} in {group}", False)
+
+
+def _login_user(node: Node) -> str | None:
+    """Whom provision logs in as once this run is done."""
+    if node.login is None:
+        return None
+    if _hardens(node):
+        return wanted_user(node.settings, node.login.configured_user)
+    return node.login.user
+
+
+def _hardens(node: Node) -> bool:
+    return "hardening" in node.inputs
