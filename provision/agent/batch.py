@@ -18,6 +18,8 @@ class Step:
     secret: bool = False
     # Whether it reacts to a file that holds one, which its programs' output may quote.
     reads_secret: bool = False
+    # Whether it is part of a change of a serving unit, which is rolled back if it fails.
+    serves: bool = False
 
     def change(self, action: str, **details: object) -> Message:
         where = {"role": self.role, "stage": self.stage}

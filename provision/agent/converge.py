@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from provision.agent import owners, paths, secrecy, systemd
+from provision.agent import fstab, owners, paths, secrecy, serving, systemd
 from provision.agent.batch import Batch, Step
 from provision.agent.framing import Message
 from provision.agent.guard import Guard
 from provision.agent.ledger import Ledger, reboot_reasons
-from provision.agent.process import StepError
+from provision.agent.process import StepError, StepFailed
 from provision.agent.resources import subject_of
 from provision.agent.resources.path_resource import PathResource
 from provision.agent.resources.resource import Inapplicable, NotKnownYet, Resource
@@ -69,6 +69,7 @@ class _Planner:
         change = _compare(step, self._ledger)
         if change and change["action"] == "fix":
             self._left_out.refuse_to_overwrite(step)
+            change["site"] = self._ledger.resources.get(resource.key, {}).get("site")
             change["note"] = resource.foresee()
             change["kernel"] = resource.new_kernel()
             self._simulate(step)
@@ -92,6 +93,13 @@ class _Planner:
 
 
 def apply(
+    batch: Batch, run: Run, guard: Guard | None, emit: Emit, abandoned: threading.Event
+) -> Message:
+    with serving.rolled_back_on_failure(batch, run, emit):
+        return _apply(batch, run, guard, emit, abandoned)
+
+
+def _apply(
     batch: Batch, run: Run, guard: Guard | None, emit: Emit, abandoned: threading.Event
 ) -> Message:
     ledger, applier = batch.ledger, _Applier(batch, run, guard, emit)
@@ -205,6 +213,7 @@ class _Applier:
             if self._guard:
                 around.enter_context(self._guard.changing(change["key"], resource))
             around.enter_context(self._run.changing(change, owes, resource, secret=secret))
+            around.enter_context(fstab.kept_bootable())
             if secret:
                 around.enter_context(secrecy.output_hidden(lambda line: self._emit({"line": line})))
             yield
@@ -253,4 +262,4 @@ def _blamed_on(role: str, key: str) -> Iterator[None]:
     try:
         yield
     except (StepError, OSError) as error:
-        raise StepError(f"{role}: {subject_of(key)}: {error}") from None
+        raise StepFailed(role, f"{subject_of(key)}: {error}") from None

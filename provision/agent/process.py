@@ -42,6 +42,12 @@ class StepError(Exception):
     """Something on the node went wrong, in words for the user."""
 
 
+class StepFailed(StepError):
+    def __init__(self, role: str, message: str) -> None:
+        super().__init__(f"{role}: {message}")
+        self.role = role
+
+
 def say(line: str) -> None:
     """Send a line of progress to whoever made the current request."""
     _current.listener(line)

@@ -15,6 +15,8 @@ from provision.agent.process import StepError, say
 from provision.agent.resources import kind_of
 from provision.agent.resources.resource import Resource
 
+# Whether to roll back the change with that key, of that role.
+Chooser = Callable[[str, str], bool]
 _JOURNALED = ("key", "role", "stage", "action", "effect")
 
 
@@ -80,10 +82,10 @@ class Run:
             self._journal = journal.start(id=self._id, by=self._by, login=login, ledger=ledger)
         return self._journal
 
-    def roll_back(self, of_role: Callable[[str], bool] = lambda role: True) -> Message:
+    def roll_back(self, chosen: Chooser = lambda key, role: True) -> Message:
         """Returns the keys that were `put_back`, and those `left`, each with any error."""
-        changes = [change for change in self._changes if of_role(change.role)]
-        self._changes = [change for change in self._changes if not of_role(change.role)]
+        changes = [change for change in self._changes if chosen(change.key, change.role)]
+        self._changes = [change for change in self._changes if not chosen(change.key, change.role)]
         undone = [change for change in changes if change.snapshot is not None]
         notified = {debt for change in undone for debt in change.owes}
         reload = {c.key: c.resource for c in changes if c.resource and c.reloads}
@@ -94,21 +96,21 @@ class Run:
         left = {c.key: "" for c in changes if not c.is_reversible} | failures
         put_back = list(dict.fromkeys(change.key for change in changes if change.key not in left))
         with contextlib.suppress(OSError):
-            self._rewind_ledger(changes, left, of_role)
+            self._rewind_ledger(changes, left, chosen)
         rollback.note("run", put_back, list(left))
         return {"put_back": put_back, "left": left}
 
-    def _rewind_ledger(
-        self, changes: list[_Change], left: Message, of_role: Callable[[str], bool]
-    ) -> None:
+    def _rewind_ledger(self, changes: list[_Change], left: Message, chosen: Chooser) -> None:
         """What couldn't be put back keeps its entry, and the restarts and reboots that it needs."""
         if self._earlier_ledger is None:
             return
         ledger, earlier = Ledger(), json.loads(self._earlier_ledger)
         entries = earlier["resources"].items()
-        rewound = {key: e for key, e in entries if of_role(e["role"]) or key in ledger.resources}
+        rewound = {
+            key: e for key, e in entries if chosen(key, e["role"]) or key in ledger.resources
+        }
         for key, entry in ledger.resources.items():
-            if key in left or not of_role(entry["role"]):
+            if key in left or not chosen(key, entry["role"]):
                 rewound[key] = entry
         ledger.resources = rewound
         ledger.secrets |= earlier["secrets"]

@@ -14,6 +14,7 @@ from provision.engine import (
     new_kernel,
     quiet,
     reboot,
+    sites,
     uploads,
 )
 from provision.engine.blueprint import Blueprint, Step
@@ -105,10 +106,11 @@ class Application:
         if Stage.ACCESS in stages:
             steps += self._reloads_after_withdrawal()
         uploads.send(session, blueprint, steps)
-        if quiet.applies(session):
-            # They may have begun during a long install.
+        if quiet.applies(session) or sites.has_others(session):
+            # Quiet hours may have begun meanwhile, and a deferred role withdraws only now.
             changes, _ = session.compare(blueprint.batch(steps, withdrawing))
-            self._consents.obtain(quiet.for_changes(session, changes, self._planned_for.facts))
+            held = quiet.for_changes(session, changes, self._planned_for.facts)
+            self._consents.obtain([*held, *sites.consents(session, changes)])
         if prove is None:
             self._in_order(blueprint, steps, withdrawing)
         else:

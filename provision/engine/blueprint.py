@@ -25,7 +25,7 @@ from provision.api.firewall import still_needed
 from provision.api.items import Owed
 from provision.engine import guarded
 from provision.engine.placing import refuse_rivalry
-from provision.engine.roles import Role
+from provision.engine.roles import ORDER, Role
 from provision.engine.secrecy import secrecy_of
 from provision.errors import ProvisionError
 from provision.sizing.stack import supported_systems
@@ -96,6 +96,7 @@ class Blueprint:
                     "role": step.role,
                     "stage": step.recorded_stage,
                     "owes": owes[step.resource.key],
+                    "serves": step.role in ORDER and step.stage == Stage.SERVICES,
                     **secrecy_of(step.role, step.resource),
                 }
                 for step in steps

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import socket
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Annotated, Any
 from msgspec import inspect, structs
 
 from provision.api import Facts, Peer, RoleSettings, Site, checked, doc, parse_duration
-from provision.engine import roles, site_roles
+from provision.engine import roles, site_roles, sites
 from provision.engine.roles import Role
 from provision.errors import BadInput, ProvisionError
 from provision.inventory.convert import convert
@@ -235,21 +234,8 @@ def job_for(
         retires=retires,
         left_out=sorted(name for name in has if not is_chosen(name)),
         skipped=sorted(unwanted),
-        site_id=_site_id(host, site),
+        site_id=sites.site_id(host, site),
     )
-
-
-def _site_id(host: Host, site: Path | None) -> str:
-    """The inventory on this computer, and the working folder if variables are read from it."""
-    if not host.in_inventory:
-        return f"{socket.gethostname()}:{site}" if site else "no inventory"
-    inventory = host.inventory
-    working = [
-        f" with the variables in {Path.cwd()}"
-        for folder in (*inventory.group_vars[1:], *inventory.host_vars[1:])
-        if folder.has_files
-    ]
-    return f"{socket.gethostname()}:{inventory.path.resolve()}{''.join(working[:1])}"
 
 
 def _check_names(names: Sequence[str], home: Path) -> None:

@@ -33,6 +33,8 @@ def for_reboot(session: Session) -> list[Consent]:
 def interrupts(change: Change, installed_roles: Collection[str]) -> bool:
     """Starting what is down, or adding what wasn't there, interrupts nothing."""
     kind, is_builtin = change.key.partition(":")[0], change.role in ORDER
+    if change.effect == "leave":
+        return False
     if kind == "command":
         # Ours are proofs and builds. A site's may restart anything.
         return not is_builtin

@@ -24,8 +24,9 @@ class Change(Struct, frozen=True):
     note: str = ""
     # The release of a kernel that it installs.
     kernel: str | None = None
-    # Of a withdrawal: what it does, and the site that had made the resource.
+    # Of a withdrawal: what it does.
     effect: Literal["delete", "restore", "leave"] | None = None
+    # The site that last applied the resource.
     site: str | None = None
 
     @property

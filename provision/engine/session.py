@@ -164,6 +164,9 @@ class Session:
         elif started := event.get("started"):
             self.login_unproven = True
             self.step(f"{started['role']}: {subject_of(started['key'])}")
+        elif "undone" in event:
+            changes = self.report.changes or []
+            self.report.changes = [c for c in changes if c.key not in event["undone"]]
         else:
             change = _change(event["changed"])
             self.report.changes = [*(self.report.changes or []), change]

@@ -17,6 +17,7 @@ from tests.support.partial import apply_partly
 pytestmark = pytest.mark.heavy
 
 REMOTE_SOCKET = "/home/engine/signal.sock"
+UNLINKING = "/etc/ssh/sshd_config.d/unlink.conf"
 HOME = "/var/lib/provision-signal"
 LINE = "/etc/provision/tunnel/authorized_keys.line"
 FEATURES = numpy.linspace(-1, 1, 64, dtype="f").reshape(1, 64)
@@ -175,6 +176,31 @@ def test_a_new_model_is_switched_in_and_a_bad_one_never_is(pair):
     assert node.sh(f"ls {HOME}/builds | wc -l; ls {HOME}/models | wc -l").split() == ["2", "2"]
 
 
+def test_a_socket_replaces_nothing_and_a_unit_that_fails_is_rolled_back(pair):
+    node, units = pair.node, "cat /etc/systemd/system/provision-signal.*"
+    node.put("/srv/trading/notes.txt", "mine")
+    process, before = pair.process(), node.sh(units)
+    for path, kind in (("/srv/trading", "directory"), ("/srv/trading/notes.txt", "regular file")):
+        assert f"is a {kind}" in pair.apply(tensorrt_socket=path).expect(2).text
+    assert pair.process() == process
+
+    # Only systemd finds that its folder can't be made. Then the same with a new model.
+    models.perceptron(node.lab / "fourth.onnx", seed=5)
+    for model in ("model.onnx", "fourth.onnx"):
+        ran = pair.apply(tensorrt_socket="/srv/trading/notes.txt/sig", tensorrt_model=model)
+        assert "rolled back, and provision-signal.service runs as" in ran.expect(1).text
+        assert node.sh(units) == before
+        pair.await_answers()
+    assert "changes: 0;" in pair.apply().expect(0).out
+
+    # A file that appears there later stops the start, and stays.
+    ours = "/run/provision-signal/signal.sock"
+    node.sh(f"systemctl stop provision-signal; echo mine > {ours}")
+    assert node.attempt("systemctl start provision-signal").returncode
+    assert node.sh(f"cat {ours} /srv/trading/notes.txt") == "mine\nmine"
+    node.sh(f"rm {ours}; systemctl start provision-signal")
+
+
 def test_quiet_hours_hold_back_the_switch(pair):
     models.perceptron(pair.node.lab / "later.onnx", seed=4)
     always = {"base_quiet_hours": ["00:00-12:00 UTC", "12:00-00:00 UTC"]}
@@ -206,18 +232,25 @@ def test_a_live_socket_or_a_file_of_the_remote_host_s_is_never_removed(pair):
 
     pair.node.sh("systemctl stop provision-tunnel-signal")
     pair.remote.sh(
-        f"systemctl stop theirs; rm {REMOTE_SOCKET}; runuser -u engine touch {REMOTE_SOCKET}"
+        f"systemctl stop theirs; rm {REMOTE_SOCKET}; runuser -u engine touch {REMOTE_SOCKET}; "
+        f"echo StreamLocalBindUnlink yes > {UNLINKING}; systemctl restart ssh"
     )
     assert "won't listen" in pair.apply(roles=["tunnel"]).expect(1).text
-    pair.remote.sh(f"test -f {REMOTE_SOCKET}; rm {REMOTE_SOCKET}")
+    pair.remote.sh(
+        f"test -f {REMOTE_SOCKET}; rm {REMOTE_SOCKET} {UNLINKING}; systemctl restart ssh"
+    )
     pair.await_answers()
     pair.remote.sh(f"rm {REMOTE_SOCKET}")
     pair.await_answers()
 
 
-def test_a_wrong_host_key_fails_and_a_bare_key_is_not_used(pair):
+def test_a_wrong_host_key_is_rolled_back_and_a_bare_key_is_not_used(pair):
     ours = pair.node.sh("cat /etc/ssh/ssh_host_ed25519_key.pub")
-    assert "another host key" in pair.apply(roles=["tunnel"], tunnel_host_key=ours).expect(1).text
+    said = pair.apply(roles=["tunnel"], tunnel_host_key=ours).expect(1).text
+    assert "wrong host key" in said
+    assert "The change was rolled back" in said
+    pair.await_answers()
+    pair.node.sh("systemctl stop provision-tunnel-signal")
     pair.install(pair.node.sh(f"grep -o 'ssh-ed25519 .*' {LINE}"))
     assert "must be replaced" in pair.apply(roles=["tunnel"]).expect(1).text
     pair.admit()

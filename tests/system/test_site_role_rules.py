@@ -1,7 +1,11 @@
 """What holds for any site role: order, quiet hours, sysctls, the fstab, and whose it is."""
 
+import json
+import shutil
+
 import pytest
 
+from tests.support.nodes import new_key, provision
 from tests.support.sites import write
 
 pytestmark = pytest.mark.system
@@ -58,3 +62,60 @@ def test_a_plan_is_json_though_the_nodes_file_is_latin_1(shared_node):
     ran = run(shared_node, "plan", "text", "- copy: dest=/srv/l1.conf content=x", "--json")
     (change,) = ran.expect(0).json["node1"]["plan"]["changes"]
     assert change["key"] == "file:/srv/l1.conf"
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        "lineinfile: {path: /etc/fstab, line: 'UUID=0000-1111 /data ext4 defaults 0 2'}",
+        pytest.param(
+            "copy: {dest: /etc/fstab, content: 'tmpfs /data tmpfs nofial'}", marks=pytest.mark.heavy
+        ),
+        pytest.param(
+            """command: sh -c 'echo /dev/sdz1 /data >> /etc/fstab; touch /made' creates=/made""",
+            marks=pytest.mark.heavy,
+        ),
+    ],
+)
+def test_an_fstab_entry_that_would_stop_the_boot_is_refused(shared_node, task):
+    before = shared_node.sh("cat /etc/fstab")
+    assert "/data would stop the next boot" in apply(shared_node, "disk", f"- {task}").expect(1).err
+    assert shared_node.sh("cat /etc/fstab") == before
+
+
+@pytest.mark.heavy
+def test_an_fstab_entry_that_mounts_or_has_nofail_is_written(shared_node):
+    lines = ["tmpfs /scratch tmpfs size=1m 0 0", "UUID=0000-1111 /data ext4 nofail 0 2"]
+    task = "- {lineinfile: {path: /etc/fstab, line: '{{ item }}'}, loop: %s}"
+    apply(shared_node, "disk", task % lines).expect(0)
+    assert shared_node.sh("tail -2 /etc/fstab").splitlines() == lines
+
+
+def test_another_site_withdraws_nothing_without_consent(shared_node, tmp_path):
+    node, both = shared_node, "- copy: dest=/srv/one content=1\n- copy: dest=/srv/two content=2"
+    apply(node, "pair", both).expect(0)
+    write(tmp_path, {"roles/pair/tasks/main.yml": both.splitlines()[0]})
+    shutil.copy(node.inventory, tmp_path)
+    there = ("node1", "-i", tmp_path / "hosts.yml", "--role=pair", "-eprovision_roles=[pair]")
+
+    refused = provision("apply", *there, "--yes", home=node.home).expect(2).err
+    assert f"{node.inventory} (--allow other-site)" in refused
+    assert node.sh("cat /srv/two") == "2"
+    provision("apply", *there, "--yes", "--allow=other-site", home=node.home).expect(0)
+    assert node.sh("ls /srv/one /srv/two 2>/dev/null || :") == "/srv/one"
+
+
+@pytest.mark.heavy
+def test_a_second_inventory_takes_no_administrators_key(node, tmp_path):
+    key, public = new_key(tmp_path)
+    users = [{"name": "ann", "sudo": "passwordless", "keys": [public]}]
+    write(tmp_path, {"repo/group_vars/all.yml": json.dumps({"base_users": users})})
+    (tmp_path / "repo/home").mkdir()
+    base = node.arguments("apply", "--yes", "--role=base")
+    provision(*base, home=tmp_path / "repo/home").expect(0)
+    assert node.admits("ann", key)
+
+    assert "--allow other-site" in provision(*base, home=node.home).expect(2).err
+    assert node.admits("ann", key)
+    skipped = node.run("plan", "--skip=base", "--role=tuning").expect(0).out
+    assert "base: note: it is skipped, and what it installed stays on the node" in skipped

@@ -97,6 +97,11 @@ def test_models_start_in_turn_on_their_own_cards_and_keep_them(node):
     assert second["began"] > first["listening"]
     assert node.sh(f"stat -c '%a %U' {SMALL} $(dirname {SMALL})") == "660 vllm\n750 vllm"
     assert not serve(node, **TWO).changes
+
+    # The change that fails also removes the second model.
+    assert "provision-vllm-small.service" in serve(node, vllm_model="org/broken").error
+    node.sh("python3 /opt/provision/llm prove --seconds 120 provision-vllm provision-vllm-small")
+    assert not serve(node, **TWO).changes
     gpus.fit(node, "none", "none", "none")
 
 

@@ -1,0 +1,50 @@
+"""Which site a run is from. It takes nothing of another site's off a node without consent."""
+
+import socket
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from provision.api import Consent, Harm
+from provision.inventory.model import Host
+
+if TYPE_CHECKING:
+    from provision.engine.reports import Change
+    from provision.engine.session import Session
+
+_WORKING_FOLDER = " with the variables in "
+
+
+def site_id(host: Host, roles_home: Path | None) -> str:
+    """The inventory on this computer, and the working folder if variables are read from it."""
+    if not host.in_inventory:
+        return f"{socket.gethostname()}:{roles_home}" if roles_home else "no inventory"
+    inventory = host.inventory
+    name = f"{socket.gethostname()}:{inventory.path.resolve()}"
+    working = (*inventory.group_vars[1:], *inventory.host_vars[1:])
+    return f"{name}{_WORKING_FOLDER}{Path.cwd()}" if any(f.has_files for f in working) else name
+
+
+def has_others(session: "Session") -> bool:
+    return any(site != session.job.site_id for site in session.node.facts.identity.sites)
+
+
+def consents(session: "Session", changes: Iterable["Change"]) -> list[Consent]:
+    job = session.job
+    if session.node.facts.has_inventory and not job.in_inventory:
+        return []  # no-inventory asks about it all
+    wanted = (
+        f"{verb} what the role {change.role} made when it was applied from {change.site}"
+        for change in changes
+        if change.site not in (None, job.site_id) and (verb := _harm(change, job.site_id))
+    )
+    return [Consent(Harm.OTHER_SITE, what) for what in dict.fromkeys(wanted)]
+
+
+def _harm(change: "Change", site: str) -> str | None:
+    if change.action == "withdraw":
+        return None if change.effect == "leave" else "withdraw"
+    # A copy of the site may have been edited on purpose. Another working folder's variables
+    # replace the settings by accident.
+    inventories = {name.partition(_WORKING_FOLDER)[0] for name in (site, change.site or "")}
+    return "change" if change.action == "fix" and len(inventories) == 1 else None
