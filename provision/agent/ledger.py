@@ -1,6 +1,7 @@
 """The node's record of what we changed, what was there before, and what is still pending."""
 
 import json
+import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -112,7 +113,8 @@ def write(text: str) -> None:
 
 def _load() -> tuple[Message, str | None]:
     # The copy is written first, so alone it may also be that of a first save that was cut short.
-    if not (path().exists() or _copy_path().exists()):
+    # An agent without root only reads facts, and must not take root's ledger for a damaged one.
+    if not (os.access(path(), os.R_OK) or os.access(_copy_path(), os.R_OK)):
         return {"version": VERSION, "resources": {}, "owed": []}, None
     try:
         return _read(path()), None
