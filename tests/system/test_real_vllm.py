@@ -1,6 +1,6 @@
-"""The real vLLM's parser and benchmark, and a small real model behind the real unit and proxy.
+"""Real vLLM from PyPI, with a small real model from Hugging Face, under the real unit and proxy.
 
-The cards and the engine are stand-ins. The model comes from Hugging Face.
+The card is a stand-in, so the engine computes on the CPU. The tests are one story.
 """
 
 import json
@@ -9,7 +9,7 @@ import urllib.request
 
 import pytest
 
-from tests.support import serving
+from tests.support import real_vllm, serving
 from tests.support.nodes import lab, results
 from tests.support.vllm_plans import cards, cluster, node_with, wanted_of
 
@@ -17,35 +17,136 @@ pytestmark = pytest.mark.heavy
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 KEY = "0123456789abcdef0123"
-SERVED = {"nvidia_expected_gpus": 1, "vllm_model": MODEL}
+OLDER = "0.19.1"
+DRIVERS = {real_vllm.VERSION: "595.58.03", OLDER: "560.35.05"}
+SERVED = {
+    "nvidia_expected_gpus": 1,
+    "vllm_model": MODEL,
+    # They need NVIDIA's own repositories or a real card, or only add gigabytes.
+    "provision_skip_roles": ["cuda", "nccl", "pytorch", "tensorrt", "burnin"],
+}
 PROXIED = SERVED | {"vllm_address": "0.0.0.0", "vllm_api_key": KEY}
-DRIVERS = {"0.19.1": "560.35.05", "0.36.0": "595.58.03"}
-
-
-@pytest.fixture(scope="module", params=DRIVERS)
-def version(request):
-    return request.param
 
 
 @pytest.fixture(scope="module")
-def node(version, tmp_path_factory):
+def fresh(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vllm")
-    with lab(folder, os_name="debian-13") as (fresh,):
-        serving.prepare(fresh, folder, cards=1)
-        fresh.sh(f"sed -i s/580.95.05/{DRIVERS[version]}/ /usr/local/bin/nvidia-smi")
-        apply(fresh, nvidia_expected_gpus=1).expect(0)
-        assert version in fresh.sh("vllm-python -c 'import vllm; print(vllm.__version__)'")
-        python = "--python /opt/provision/envs/vllm/bin/python"
-        fresh.sh(f"/opt/provision/uv/bin/uv pip install --system-certs {python} accelerate")
-        fresh.put(serving.VLLM, (serving.STANDINS / "vllm_on_cpu").read_bytes(), "755")
-        yield fresh
+    with lab(folder, os_name=real_vllm.SYSTEM) as (node,):
+        serving.fit_cards(node, folder, 1)
+        node.sh(f"sed -i s/580.95.05/{DRIVERS[real_vllm.VERSION]}/ /usr/local/bin/nvidia-smi")
+        real_vllm.use_the_cpu(node, folder)
+        yield node
+
+
+@pytest.fixture(scope="module")
+def first_apply(fresh):
+    return fresh.run("apply", "--yes", **PROXIED).expect(0)
+
+
+@pytest.fixture(scope="module")
+def node(fresh, first_apply):
+    return fresh
 
 
 def apply(node, **settings):
     return node.run("apply", "--yes", "--role", "vllm", **settings)
 
 
+def request(node, path, body=None, key=KEY):
+    """From this machine, so through the firewall and nginx."""
+    headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+    data = json.dumps({"model": MODEL, "temperature": 0, **body}).encode() if body else None
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    asked = urllib.request.Request(f"http://{node.address}:8000{path}", data, headers)
+    return direct.open(asked, timeout=300)
+
+
+def chat(node, **more):
+    question = {"role": "user", "content": "What is the capital of France?"}
+    return request(node, "/v1/chat/completions", {"messages": [question], "max_tokens": 16, **more})
+
+
+def answer(node):
+    return json.load(chat(node))["choices"][0]["message"]["content"]
+
+
+def test_one_apply_takes_a_fresh_node_to_a_chat_completion_through_nginx(node, first_apply):
+    assert f"vllm: {real_vllm.VERSION}" in first_apply.out
+    response = chat(node)
+    assert response.headers["Server"].startswith("nginx")
+    assert "Paris" in json.load(response)["choices"][0]["message"]["content"]
+    assert json.load(request(node, "/v1/models"))["data"][0]["owned_by"] == "vllm"
+    assert "VLLM::EngineCore" in node.sh("systemctl status --full --lines=0 provision-vllm")
+    node.sh(f"ls -d /opt/provision/envs/vllm/lib/*/site-packages/torch-{real_vllm.TORCH}.dist-info")
+
+
+def test_a_second_apply_changes_nothing(node):
+    server = serving.main_process(node)
+    assert "no changes planned" in node.run("apply", "--yes", **PROXIED).expect(0).out
+    assert serving.main_process(node) == server
+
+
+def test_a_chat_is_streamed(node):
+    events = [line.removeprefix(b"data: ").strip() for line in chat(node, stream=True)]
+    *chunks, last = filter(None, events)
+    pieces = [json.loads(chunk)["choices"][0]["delta"].get("content", "") for chunk in chunks]
+    assert last == b"[DONE]"
+    assert len(pieces) > 3
+    assert "Paris" in "".join(pieces)
+
+
+def test_the_proxy_wants_the_key_and_hides_the_routes_that_vllm_leaves_open(node):
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        request(node, "/v1/models", key="wrong")
+    with pytest.raises(urllib.error.HTTPError, match="404"):
+        request(node, "/invocations", {"prompt": "1, 2,"})
+
+
+def test_vllm_s_benchmark_is_held_to_the_targets(node):
+    met = node.run("bench", "llm", "--json", **PROXIED, vllm_target_tokens_per_second=0.01)
+    wait, _, speed = met.expect(0).json["node1"]["figures"]
+    print(wait, speed)
+    assert wait["value"] > 0
+    assert speed["value"] > speed["at_least"] == 0.01
+    missed = node.run("bench", "llm", **PROXIED, vllm_target_tokens_per_second=10**6).expect(1)
+    assert "misses the target" in " ".join(missed.text.split())
+
+
+def test_a_missing_compiler_is_found_and_mended(node):
+    node.sh(
+        "dpkg --remove --force-depends python3-dev python3.13-dev libpython3-dev libpython3.13-dev"
+    )
+    ran = node.run("verify", "--role", "vllm", "--json", **PROXIED).expect(1)
+    assert "Python.h" in str(results(ran)["vllm: its user can compile kernels"])
+    apply(node, **PROXIED).expect(0)
+
+
+def test_a_flag_that_vllm_refuses_is_rolled_back(node):
+    ran = apply(node, **PROXIED, vllm_arguments=["--no-such-flag"]).expect(1)
+    said = " ".join(ran.text.split())
+    assert "unrecognized arguments: --no-such-flag" in said
+    assert "the previous config is serving again" in said
+    assert "Paris" in answer(node)
+
+
+def test_without_a_key_it_serves_on_loopback_alone(node):
+    apply(node, **SERVED).expect(0)
+    assert serving.ask(node, "8000")["data"][0]["id"] == MODEL
+    assert node.sh("ss -Hltn sport 8000").split()[3::5] == ["127.0.0.1:8000"]
+    node.run("plan", "--check", "--role", "vllm", **SERVED).expect(0)
+
+
+def test_a_release_that_does_not_come_up_is_rolled_back(node):
+    """The older release has no kernels for the CPU. With the card busy, nothing tries it first."""
+    node.sh("sed -i s/none/busy/ /etc/standin-gpus")
+    ran = apply(node, **SERVED, vllm_version=OLDER).expect(1)
+    assert "the previous config is serving again" in " ".join(ran.text.split())
+    assert real_vllm.VERSION in node.sh("readlink /opt/provision/envs/vllm")
+
+
+@pytest.mark.parametrize("version", DRIVERS)
 def test_vllm_accepts_each_command_line(node, version, tmp_path):
+    """The test before this one leaves the older release installed."""
     spanning = cluster() | {"nvidia_expected_gpus": 3}
     cases = [
         ({}, {"host": "127.0.0.1", "port": 8000, "pipeline_parallel_size": 3, "max_model_len": -1}),
@@ -64,69 +165,10 @@ def test_vllm_accepts_each_command_line(node, version, tmp_path):
         wanted_of(node_with(tmp_path, cards(3), **rig, **settings)).command()[1:]
         for settings, _ in cases
     ]
-    parsed = node.sh(f"{serving.VLLM} --parse", json.dumps(lines).encode()).splitlines()[-1]
+    node.put("/srv/parse_arguments.py", (real_vllm.FILES / "parse_arguments.py").read_bytes())
+    parse = f"/opt/provision/generations/vllm/vllm-{version}-*/bin/python /srv/parse_arguments.py"
+    parsed = node.sh(parse, json.dumps(lines).encode()).splitlines()[-1]
     for found, (_, wanted) in zip(json.loads(parsed), cases, strict=True):
         assert found.items() >= wanted.items()
     gone = json.dumps([[*lines[0], "--disable-frontend-multiprocessing"]]).encode()
-    assert b"unrecognized arguments" in node.attempt(f"{serving.VLLM} --parse", gone).stderr
-
-
-def test_a_missing_compiler_is_found_and_mended(node):
-    node.sh(
-        "dpkg --remove --force-depends python3-dev python3.13-dev libpython3-dev libpython3.13-dev"
-    )
-    ran = node.run("verify", "--role", "vllm", "--json", nvidia_expected_gpus=1).expect(1)
-    assert "Python.h" in str(results(ran)["vllm: its user can compile kernels"])
-    apply(node, nvidia_expected_gpus=1).expect(0)
-
-
-def test_a_real_model_completes_on_loopback(node):
-    apply(node, **SERVED).expect(0)
-    assert not node.answers_on(8000)
-    node.run("plan", "--check", "--role", "vllm", **SERVED).expect(0)
-
-
-def test_a_flag_that_vllm_refuses_is_rolled_back(node):
-    ran = apply(node, **SERVED, vllm_arguments=["--no-such-flag"]).expect(1)
-    said = " ".join(ran.text.split())
-    assert "unrecognized arguments: --no-such-flag" in said
-    assert "the previous config is serving again" in said
-
-
-def test_it_completes_through_the_proxy_with_the_key(node):
-    apply(node, **PROXIED).expect(0)
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def ask(path, body=None, key=KEY):
-        headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
-        data = json.dumps(body).encode() if body else None
-        request = urllib.request.Request(f"http://{node.address}:8000{path}", data, headers)
-        return json.load(direct.open(request, timeout=300))
-
-    question = {"prompt": "1, 2, 3, 4,", "max_tokens": 6, "temperature": 0}
-    answer = ask("/v1/completions", {"model": ask("/v1/models")["data"][0]["id"], **question})
-    assert "5, 6" in answer["choices"][0]["text"]
-    with pytest.raises(urllib.error.HTTPError, match="401"):
-        ask("/v1/models", key="wrong")
-    with pytest.raises(urllib.error.HTTPError, match="404"):
-        ask("/health")
-
-
-def test_vllm_s_benchmark_is_held_to_the_targets(node):
-    met = node.run("bench", "llm", "--json", **PROXIED, vllm_target_tokens_per_second=0.01)
-    wait, _, speed = met.expect(0).json["node1"]["figures"]
-    print(wait, speed)
-    assert wait["value"] > 0
-    assert speed["value"] > speed["at_least"] == 0.01
-    missed = node.run("bench", "llm", **PROXIED, vllm_target_tokens_per_second=10**6).expect(1)
-    assert "misses the target" in " ".join(missed.text.split())
-
-
-def test_a_release_that_does_not_come_up_is_rolled_back(node, version):
-    """The real engine of the other release, which can't start without a card."""
-    if version != "0.36.0":
-        pytest.skip("driver 560 runs no other release")
-    node.sh("sed -i s/none/busy/ /etc/standin-gpus")
-    ran = apply(node, **PROXIED, vllm_version="0.19.1").expect(1)
-    assert "the previous config is serving again" in " ".join(ran.text.split())
-    assert version in node.sh("readlink /opt/provision/envs/vllm")
+    assert b"unrecognized arguments" in node.attempt(parse, gone).stderr

@@ -1,0 +1,48 @@
+"""A platform plugin, which makes PyPI's CUDA build of vLLM compute on the CPU.
+
+vLLM finds it by its entry point. The wheel, the unit and the command line stay as they are.
+"""
+
+import os
+from pathlib import Path
+
+import torch
+import vllm
+from vllm.platforms.cpu import CpuPlatform
+from vllm.platforms.interface import CpuArchEnum
+
+KERNELS = Path(f"/opt/vllm-cpu/{vllm.__version__}.so")
+VARIABLES = {
+    # In GiB. It would otherwise take most of the machine's memory.
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_NUM_THREADS": "1",
+}
+
+
+def activate():
+    """A release that has no kernels here finds no device."""
+    if not KERNELS.exists():
+        return None
+    os.environ.update(VARIABLES)
+    return f"{__name__}.PlainCpuPlatform"
+
+
+class PlainCpuPlatform(CpuPlatform):
+    # Most CPUs only emulate the 16-bit types.
+    supported_dtypes = (torch.float32,)
+
+    @classmethod
+    def get_cpu_architecture(cls):
+        """On x86 vLLM insists on triton-cpu. Elsewhere it has a model runner that needs none."""
+        return CpuArchEnum.OTHER
+
+    @classmethod
+    def pre_register_and_update(cls, parser=None):
+        """Compiling the model would add minutes to each start."""
+        if parser:
+            parser.set_defaults(enforce_eager=True)
+
+    @classmethod
+    def import_kernels(cls):
+        torch.ops.load_library(KERNELS)
