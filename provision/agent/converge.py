@@ -209,6 +209,7 @@ class _Applier:
     ) -> Iterator[None]:
         systemd.read_ahead([])
         self._emit({"started": {"role": change["role"], "key": change["key"]}})
+        self._run.watch_login(watching=self._guard is None)
         with contextlib.ExitStack() as around:
             if self._guard:
                 around.enter_context(self._guard.changing(change["key"], resource))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from provision.agent import journal, retention, rollback, store
+from provision.agent import journal, login_probe, retention, rollback, store
 from provision.agent.framing import Message
 from provision.agent.ledger import Ledger
 from provision.agent.login_files import LoginFiles
@@ -47,6 +47,8 @@ class Run:
         self._changes: list[_Change] = []
         self._earlier_ledger: str | None = None
         self._login_files: LoginFiles | None = None
+        # What worked of the login before the changes that nothing has proven yet.
+        self._worked: set[str] | None = None
         self._journal: Path | None = journal.unended()
         if self._journal and journal.id_of(self._journal) != id:
             self.end("interrupted")
@@ -74,6 +76,25 @@ class Run:
         self._changes.append(_Change(key, change["role"], owes, resource, snapshot))
         yield
         journal.append(run, "done", durable=False, key=key)
+
+    def watch_login(self, *, watching: bool) -> None:
+        """On before an unguarded change. Off once a real login has decided, or will."""
+        if not watching:
+            self._worked = None
+        elif self._login_user and self._worked is None:
+            self._worked = login_probe.what_works(self._login_user)
+
+    def abandon(self) -> None:
+        """The controller has gone. Its changes stay, unless they have broken the login."""
+        if self._has_lost_login():
+            self.roll_back()
+            if self._has_lost_login():
+                self.mend_login()
+            self.end("rolled back")
+
+    def _has_lost_login(self) -> bool:
+        user, worked = self._login_user, self._worked
+        return bool(user and worked and worked - login_probe.what_works(user))
 
     def _open_journal(self) -> Path:
         if self._journal is None:
@@ -138,5 +159,5 @@ class Run:
                 journal.append(self._journal, "end", outcome=outcome)
         except (StepError, OSError) as error:
             say(f"the journal wasn't tidied, which the next run tries again: {error}")
-        self._journal = self._earlier_ledger = self._login_files = None
+        self._journal = self._earlier_ledger = self._login_files = self._worked = None
         self._changes = []

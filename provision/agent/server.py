@@ -58,8 +58,13 @@ class Server:
                 self._abandoned.set()
         self._lock.mark(orphaned=True)
         with self._changing:
-            # The writer may be stuck on a dead link.
-            os._exit(0)
+            try:
+                process.listen(lambda line: None)
+                if self._run:
+                    self._run.abandon()
+            finally:
+                # The writer may be stuck on a dead link.
+                os._exit(0)
 
     def _read(self) -> None:
         with contextlib.suppress(OSError, ValueError):
@@ -173,6 +178,7 @@ class Server:
 
     def do_reboot(self, request: Message, emit: Emit) -> Message:
         with self._changing:
+            self._run_in_hand().watch_login(watching=False)
             boot.reboot(request["trial"], request["trial_seconds"])
         return {}
 
