@@ -56,7 +56,7 @@ class PathState:
         if self.kind != FILE or self.size > limit:
             return None
         with self.open() as file:
-            return file.read(limit).decode(errors="surrogateescape")
+            return file.read().decode(errors="surrogateescape")
 
     def shown(self) -> str | None:
         """Its content for a diff. A large or binary file is only described."""

@@ -1,6 +1,7 @@
 """The real planner, ledger and journal in this process, confined to a temporary root."""
 
 import contextlib
+import itertools
 import json
 import os
 import secrets
@@ -15,6 +16,7 @@ from provision.agent.run import Run
 from provision.api import Stage
 from provision.cli.plan_view import details, headline
 from provision.engine.session import _change
+from tests.support.sites import blueprint_of, job_of
 
 # The audit events that change a file, each with the places of its paths among the arguments.
 _WRITES = {
@@ -153,3 +155,37 @@ def _batch(blueprint, steps, scope):
     scope = {"has_inventory": True, "roles_left_out": [], "site": "here", **scope}
     request = {**blueprint.batch(steps, list(Stage)), **scope}
     return Batch.from_wire(json.loads(framing.encode(request)))
+
+
+class Site(Sandbox):
+    """Its role is written in Ansible's layout, where ROOT stands for `files`."""
+
+    def __init__(self, root):
+        super().__init__(root)
+        self.options, self._folders = {}, itertools.count()
+        self.site_files = {}
+
+    def wanting(self, *tasks, only=("own",)):
+        # What is read from a folder is cached, so each version gets its own.
+        folder = self.root / f"site{next(self._folders)}"
+        files = (
+            {"tasks": "\n".join(f"- {task}" for task in tasks) or "[]"} if tasks != (None,) else {}
+        )
+        files = {
+            name: text.replace("ROOT", str(self.files))
+            for name, text in (files | self.site_files).items()
+        }
+        return blueprint_of(job_of(folder, files, only=only, **self.options))
+
+    def run(self, *tasks, **options):
+        """Plans and applies, which must agree and leave nothing to do. Returns the plan's lines."""
+        blueprint = self.wanting(*tasks, **options)
+        plan = self.plan(blueprint)
+        made = self.apply(blueprint)
+        assert [(c.key, c.differences) for c in made] == [(c.key, c.differences) for c in plan]
+        assert self.plan(blueprint) == []
+        lines = (line for c in plan for line in (headline(c), *details(c, whole=True)))
+        return [line.replace(f"{self.files}/", "") for line in lines]
+
+    def __truediv__(self, name):
+        return self.files / name

@@ -1,0 +1,17 @@
+import os
+
+import pytest
+
+from provision.inventory import secrets
+from tests.support.sandbox import Site
+
+
+@pytest.fixture
+def own(tmp_path, monkeypatch):
+    """A site with the role `own`, and the temporary root that it manages."""
+    if os.geteuid():
+        pytest.skip("it sets owners")
+    for noted in ("_from_vaults", "_short_from_vaults"):
+        monkeypatch.setattr(secrets, noted, set())
+    yield Site(tmp_path)
+    secrets.roles_with_vaulted_settings.clear()
