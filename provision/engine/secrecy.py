@@ -5,7 +5,7 @@ from provision.agent.resources.line import Line
 from provision.agent.resources.resource import Resource
 from provision.agent.resources.text_block import TextBlock
 from provision.engine.roles import ORDER
-from provision.inventory.secrets import holds_vaulted, roles_with_vaulted_settings
+from provision.inventory.secrets import holds_vaulted, roles_with_secret_settings
 
 
 def secrecy_of(role: str, resource: Resource) -> dict[str, bool]:
@@ -22,7 +22,7 @@ def _is_secret(role: str, resource: Resource) -> bool:
     if text is None:
         return False
     # There is no telling what a site's Python has made of its settings.
-    may_be_derived = role not in ORDER and role in roles_with_vaulted_settings
+    may_be_derived = role not in ORDER and role in roles_with_secret_settings
     return may_be_derived or holds_vaulted(text) or "PRIVATE KEY-----" in text
 
 

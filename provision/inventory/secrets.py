@@ -21,7 +21,7 @@ _NUMBER = re.compile(r"\d+(\.\d+)?")
 _SHORTEST_CONCEALED = 4
 _from_vaults: set[str] = set()
 _short_from_vaults: set[str] = set()
-roles_with_vaulted_settings: set[str] = set()
+roles_with_secret_settings: set[str] = set()
 
 
 def note_vaulted(text: str) -> None:
@@ -30,9 +30,13 @@ def note_vaulted(text: str) -> None:
 
 
 def holds_vaulted(text: str) -> bool:
-    """Whether a vault's value is in it. A short one counts only as a word of its own."""
-    words = (rf"(?<![^\W_]){re.escape(short)}(?![^\W_])" for short in tuple(_short_from_vaults))
-    return conceal(text) != text or any(re.search(word, text) for word in words)
+    """Whether a vault's value is in it. A short one mustn't be part of a longer word or number."""
+    return conceal(text) != text or any(_alone(short, text) for short in tuple(_short_from_vaults))
+
+
+def _alone(short: str, text: str) -> bool:
+    left, right = (r"\d" if end.isdigit() else "[A-Za-z]" for end in (short[0], short[-1]))
+    return bool(re.search(f"(?<!{left}){re.escape(short)}(?!{right})", text))
 
 
 def conceal(text: str) -> str:

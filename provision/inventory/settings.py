@@ -10,7 +10,7 @@ from msgspec import inspect as types
 from provision.errors import BadInput, did_you_mean
 from provision.inventory.convert import REFUSED_SECRET, convert
 from provision.inventory.model import OVERRIDE, Host, Variable
-from provision.inventory.secrets import note_vaulted, roles_with_vaulted_settings
+from provision.inventory.secrets import holds_secret, note_vaulted, roles_with_secret_settings
 from provision.inventory.spelling import near_miss
 from provision.inventory.target import CONNECTION_VARIABLES
 from provision.inventory.values import leaves, resolved
@@ -82,10 +82,11 @@ def _build(
 ) -> msgspec.Struct:
     fields = _fields(prefix, schema)
     own = {name: found for name in fields if name in variables and (found := resolved(host, name))}
-    for variable in own.values():
+    for name, variable in own.items():
+        if variable.vaulted or variable.secret or holds_secret(name, variable.value):
+            roles_with_secret_settings.add(prefix)
         for leaf in leaves(variable.as_typed) if variable.vaulted else ():
             note_vaulted(str(leaf))
-            roles_with_vaulted_settings.add(prefix)
     given = {fields[name].name: convert(name, own[name], fields[name].type) for name in own}
     try:
         return schema(**given)

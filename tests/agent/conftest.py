@@ -14,4 +14,4 @@ def own(tmp_path, monkeypatch):
     for noted in ("_from_vaults", "_short_from_vaults"):
         monkeypatch.setattr(secrets, noted, set())
     yield Site(tmp_path)
-    secrets.roles_with_vaulted_settings.clear()
+    secrets.roles_with_secret_settings.clear()
