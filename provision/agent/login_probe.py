@@ -12,11 +12,17 @@ _SCRIPT = (
     "sh -c 'echo =shell; cd && head -c 0 .ssh/authorized_keys && echo =keys; "
     "test -u $(command -v sudo) && echo =setuid; sudo -n true && echo =sudo'"
 )
+_PARTS = {
+    "=shell": "its shell runs no command",
+    "=keys": "it can't read its authorized_keys",
+    "=setuid": "sudo has lost its set-user-ID bit",
+    "=sudo": "sudo refuses it",
+}
 _SECONDS = 20
 
 
 def what_works(user: str) -> set[str]:
-    """Parts of a login. They mean something only beside an earlier answer."""
+    """Parts of a login, each in the words for its loss. Compare them with an earlier answer."""
     account = find_account(user)
     if account is None:
         return set()
@@ -26,10 +32,10 @@ def what_works(user: str) -> set[str]:
         said = capture(["runuser", "--user", user, "--", *session], timeout=_SECONDS).stdout
     except StepError:
         said = b""
-    working = set(said.decode(errors="replace").split()) & {"=shell", "=keys", "=setuid", "=sudo"}
+    working = (_PARTS[word] for word in said.decode(errors="replace").split() if word in _PARTS)
     keys = Path(account.pw_dir, ".ssh/authorized_keys")
     trusted = (path for path in (keys, *keys.parents[:2]) if _is_trusted(path, account.pw_uid))
-    return {*working, *map(str, trusted)}
+    return {*working, *(f"sshd won't trust the owner or mode of {path}" for path in trusted)}
 
 
 def _is_trusted(path: Path, uid: int) -> bool:

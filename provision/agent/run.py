@@ -86,15 +86,15 @@ class Run:
 
     def abandon(self) -> None:
         """The controller has gone. Its changes stay, unless they have broken the login."""
-        if self._has_lost_login():
+        if self.lost_of_login():
             self.roll_back()
-            if self._has_lost_login():
+            if self.lost_of_login():
                 self.mend_login()
             self.end("rolled back")
 
-    def _has_lost_login(self) -> bool:
+    def lost_of_login(self) -> list[str]:
         user, worked = self._login_user, self._worked
-        return bool(user and worked and worked - login_probe.what_works(user))
+        return sorted(worked - login_probe.what_works(user)) if user and worked else []
 
     def _open_journal(self) -> Path:
         if self._journal is None:

@@ -148,6 +148,9 @@ class Server:
         with self._changing, gpu_containers.protected():
             return self._run_in_hand().roll_back()
 
+    def do_probe_login(self, request: Message, emit: Emit) -> Message:
+        return {"lost": self._run_in_hand().lost_of_login()}
+
     def do_mend_login(self, request: Message, emit: Emit) -> Message:
         with self._changing, gpu_containers.protected():
             return {"mended": self._run_in_hand().mend_login()}

@@ -45,10 +45,9 @@ def at_the_end(session: Session) -> Iterator[None]:
 
 def prove(session: Session) -> None:
     """Call it before anything that closes the open connection, which alone can roll back."""
-    if not session.login_unproven or session.dialer is None:
+    if not session.login_unproven:
         return
-    door = session.dialer.door
-    session.step(f"proving that {door.user} can still log in on port {door.port} and use sudo")
+    session.step(f"proving that {session.login_user} can still log in and use sudo")
     cause = _why_no_login(session)
     session.login_unproven = False
     if cause is None:
@@ -88,7 +87,9 @@ def fresh_login(
 
 
 def _why_no_login(session: Session) -> str | None:
-    assert session.dialer is not None
+    if session.dialer is None:
+        lost = session.call("probe_login")["lost"]
+        return f"for {session.login_user}, {', and '.join(lost)}." if lost else None
     try:
         fresh_login(session, session.dialer.door).close()
     except ProvisionError as error:

@@ -1,6 +1,7 @@
 """One host during one run: its link, its latest facts, and its report."""
 
 import getpass
+import os
 import secrets
 import socket
 import threading
@@ -64,6 +65,13 @@ class Session:
         return self._blueprint
 
     @property
+    def login_user(self) -> str:
+        """On localhost, the account that started this."""
+        if self.dialer:
+            return self.dialer.door.user
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+
+    @property
     def scope(self) -> Message:
         """What the agent needs beside every batch."""
         job = self.job
@@ -92,8 +100,7 @@ class Session:
 
     def lock(self) -> None:
         holder = f"{getpass.getuser()} on {socket.gethostname()}"
-        login = self.dialer.door.user if self.dialer else None
-        if self.call("lock", holder=holder, run=self._run_id, login=login)["undone"]:
+        if self.call("lock", holder=holder, run=self._run_id, login=self.login_user)["undone"]:
             # The door that we came in by may have been part of what was undone.
             self.connect()
             self.lock()

@@ -45,8 +45,8 @@ def node(used):
     assert used.sh(STATE) == before
 
 
-def role(node, tasks):
-    files = {"tasks": FIRST + tasks, "handlers": HANDLERS}
+def role(node, tasks, first=FIRST):
+    files = {"tasks": first + tasks, "handlers": HANDLERS}
     write(node.lab, {f"roles/own/{name}/main.yml": text for name, text in files.items()})
 
 
@@ -116,7 +116,7 @@ def test_the_login_shell_that_it_removed_is_installed_again(used):
 
 @heavy
 def test_a_changed_shell_or_group_is_put_back(node):
-    role(node, "- user: {name: lab, shell: /bin/false, group: nogroup}")
+    role(node, "- user: {name: lab, shell: /bin/false, group: nogroup}", first="")
     assert "a fresh login failed" in node.run("apply", *RUN).expect(1).err
 
 
