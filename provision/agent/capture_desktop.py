@@ -16,10 +16,11 @@ _NVIDIA = "0x10de"
 
 def gather() -> Message | None:
     """None on a node with no display manager."""
-    # A removed package leaves the link behind.
-    if not (_ALIAS.is_symlink() and _ALIAS.exists()):
+    # A removed package leaves the link behind, and a masked one leads to /dev/null.
+    if not _ALIAS.is_file():
         return None
-    unit, sessions = _ALIAS.readlink().name, _graphical_sessions()
+    # On Ubuntu it leads to gdm3.service, which is another link.
+    unit, sessions = _ALIAS.resolve().name, _graphical_sessions()
     groups = [f"system.slice/{unit}"]
     for session in sessions:
         user = f"user.slice/user-{session['User']}.slice"

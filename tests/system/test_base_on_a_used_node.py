@@ -7,14 +7,12 @@ from tests.support.nodes import wait_until
 pytestmark = pytest.mark.system
 
 BASE = ("--role", "base")
-# Shaped like lightdm's unit. The "card" is a plain file.
+# The "card" is a plain file.
 DISPLAY_MANAGER = """[Service]
 ExecStart=/bin/sh -c 'exec sleep infinity < /dev/nvidia0'
-[Install]
-Alias=display-manager.service
 """
 SESSION = """[Unit]
-BindsTo=lightdm.service
+BindsTo=gdm.service
 [Service]
 User=lab
 PAMName=login
@@ -33,27 +31,32 @@ OURS = "/etc/apt/sources.list.d/provision-cuda.sources"
 
 def test_a_desktop_is_named_turned_off_with_consent_and_given_back(shared_node):
     node = shared_node
-    node.put("/usr/lib/systemd/system/lightdm.service", DISPLAY_MANAGER)
+    node.put("/usr/lib/systemd/system/gdm.service", DISPLAY_MANAGER)
     node.put("/etc/systemd/system/session.service", SESSION)
-    node.sh("touch /dev/nvidia0; systemctl enable --now lightdm; systemctl start session")
+    # Linked as Ubuntu's gdm3 does it.
+    node.sh(
+        "ln -s gdm.service /usr/lib/systemd/system/gdm3.service; "
+        "ln -s /lib/systemd/system/gdm3.service /etc/systemd/system/display-manager.service; "
+        "touch /dev/nvidia0; systemctl daemon-reload; systemctl start gdm session"
+    )
     wait_until(
         lambda: "x11" in node.sh("cat /run/systemd/sessions/*[0-9]"), 30, "the graphical login"
     )
-    assert "the desktop (lightdm.service) holds a card" in node.run("plan", *BASE).expect(0).out
+    assert "the desktop (gdm.service) holds a card" in node.run("plan", *BASE).expect(0).out
 
     refusal = node.run("apply", "--yes", *BASE, base_headless=True).expect(2).err
     assert "ends the desktop of lab (--allow end-desktop)" in refusal
-    node.sh("systemctl is-active lightdm")
+    node.sh("systemctl is-active gdm")
 
     node.run("apply", "--yes", *BASE, "--allow", "end-desktop", base_headless=True).expect(0)
     # As a boot does.
     node.sh("systemctl start graphical.target")
-    assert node.attempt("systemctl is-active lightdm").returncode
+    assert node.attempt("systemctl is-active gdm").returncode
     node.run("plan", "--check", *BASE, base_headless=True).expect(0)
 
     node.run("apply", "--yes", *BASE).expect(0)
-    node.sh("systemctl is-active lightdm; systemctl stop lightdm; systemctl start graphical.target")
-    node.sh("systemctl is-active lightdm")
+    node.sh("systemctl is-active gdm; systemctl stop gdm; systemctl start graphical.target")
+    node.sh("systemctl is-active gdm")
 
 
 def test_an_old_name_for_a_time_zone(shared_node):
