@@ -153,15 +153,22 @@ def _find() -> list[_Container]:
     if not Path(_CONTROL).exists():
         return []
     found: dict[str, _Container] = {}
-    own_mounts = Path("/proc/self/ns/mnt").readlink()
     for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208 - thousands of names
         with contextlib.suppress(OSError):
-            if Path(f"/proc/{pid}/ns/mnt").readlink() == own_mounts:
+            if not _own_namespace(pid, "mnt"):
                 continue
             cgroup, scope = _cgroup_of(pid)
-            if (scope or cgroup) not in found and (container := _inspect(pid, cgroup, scope)):
-                found[scope or cgroup] = container
+            # One that runs an init system has many cgroups.
+            key = scope or _own_namespace(pid, "pid") or cgroup
+            if key not in found and (container := _inspect(pid, cgroup, scope)):
+                found[key] = container
     return list(found.values())
+
+
+def _own_namespace(pid: str, kind: str) -> str | None:
+    """None if the process shares ours."""
+    theirs, ours = (Path(f"/proc/{whose}/ns/{kind}").readlink() for whose in (pid, "self"))
+    return None if theirs == ours else str(theirs)
 
 
 def _cgroup_of(pid: str) -> tuple[str, str | None]:

@@ -1,13 +1,22 @@
 """A virtual machine whose PCI buses are renumbered between two boots, as by a new GPU."""
 
+import sys
+
 import pytest
 
 from provision.lab import cgroups, processes
-from tests.support.nodes import lab, wait_until
+from tests.support.nodes import lab, provision, wait_until
 
 pytestmark = pytest.mark.vm
 
-BASE = ("--role", "base")
+# The real command, with the rest of the role left out: its installs take an emulated CPU too long.
+ONLY_THE_NAMES = """
+from provision.cli.main import main
+from provision.engine import roles
+base = roles.import_from_role("base", "role")
+base.resources, roles.Role.checks = base.nic_names.resources, None
+main()
+"""
 SPARE_MAC = "02:00:00:00:00:aa"
 # Without hotplug slots, cards are named by their bus, as on a desktop board.
 NO_SLOTS = ("-global", "PIIX4_PM.acpi-pci-hotplug-with-bridge-support=off")
@@ -49,6 +58,11 @@ def machine(tmp_path, monkeypatch):
         yield node, boot_again
 
 
+def run(node, command, *more, **settings):
+    arguments = node.arguments(command, "--role", "base", *more, **settings)
+    return provision("-c", ONLY_THE_NAMES, *arguments, home=node.home, program=sys.executable)
+
+
 def udev(node, nic, name):
     return node.sh(f"udevadm info --value --query=property --property={name} /sys/class/net/{nic}")
 
@@ -63,7 +77,7 @@ def test_a_new_card_renames_no_network_card(machine):
         "ip link set enp2s1 address 02:00:00:00:00:bb"
     )
     node.put("/etc/systemd/network/99-default.link.d/site.conf", "[Link]\nAlias=the site's\n")
-    node.run("apply", "--yes", *BASE).expect(0)
+    run(node, "apply", "--yes").expect(0)
 
     boot_again(node, *bridge("gpu", 10))
     assert udev(node, "enp1s1", "ID_NET_NAME_PATH") == "enp2s1"
@@ -71,10 +85,10 @@ def test_a_new_card_renames_no_network_card(machine):
     assert node.sh("cd /sys/class/net; cat enp1s1/address enp2s1/address") == f"{mac}\n{SPARE_MAC}"
     assert node.sh("cat /sys/class/net/enp1s1/ifalias") == "the site's"
     assert "enp3s1" not in node.sh("dmesg")
-    node.run("plan", "--check", *BASE).expect(0)
+    run(node, "plan", "--check").expect(0)
 
     # Only the name that the config doesn't use is let go.
-    plan = node.run("plan", *BASE, base_match_nics_by_mac=False).expect(0).out
+    plan = run(node, "plan", base_match_nics_by_mac=False).expect(0).out
     assert "enp1s1 keeps its name despite base_match_nics_by_mac" in plan
     assert "withdraw file /etc/systemd/network/99-default-provision-enp2s1.link" in plan
     assert "provision-enp1s1.link" not in plan
