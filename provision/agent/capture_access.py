@@ -21,6 +21,8 @@ from provision.agent.resources.ufw_rule import admitted_by_ufw
 from provision.agent.shadow import ShadowRow, has_expired, password_digest, shadow_rows
 
 PEOPLES_UIDS = range(1000, 60000)
+# For a node whose sshd can't say, since its config is broken.
+_USUAL_KEY_FILES = (".ssh/authorized_keys", ".ssh/authorized_keys2")
 _FORWARDING_RULES = (("iptables-save",), ("ip6tables-save",), ("nft", "-nnt", "list", "ruleset"))
 
 
@@ -81,7 +83,7 @@ def _accounts(sshd: dict[str, str], blocks: Sequence[sshd_config.Directive]) -> 
         hashed, expiry = shadow.get(name, ShadowRow("", ""))
         groups = [names.get(account.pw_gid, str(account.pw_gid)), *joined[name]]
         possible = sshd_config.possible_values(sshd, blocks, name, groups)
-        keys = _keys(account, " ".join(possible["authorizedkeysfile"]).split())
+        keys = _keys(account, " ".join(possible["authorizedkeysfile"]).split() or _USUAL_KEY_FILES)
         has_shell = Path(account.pw_shell).name not in ("nologin", "false", "sync")
         is_person = account.pw_uid in PEOPLES_UIDS
         if has_shell or is_person or "$" in hashed or any(keys.values()):

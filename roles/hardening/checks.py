@@ -138,7 +138,7 @@ def test_changed_files_are_logged_daily(host: Host) -> None:
 
 def _sshd_config(host: Host, user: str) -> dict[str, list[str]]:
     config: dict[str, list[str]] = {}
-    connection = f"user={user},host=client.invalid,addr=192.0.2.1"
+    connection = f"user={user},host=client.invalid,addr=192.0.2.1,lport=65535"
     listing = output(host, "sshd -T -C %s", connection)
     for line in listing.replace("without-password", "prohibit-password").splitlines():
         name, _, value = line.partition(" ")

@@ -166,7 +166,7 @@ def test_sshd_gives_no_client_a_value_that_we_rule_out(node, tmp_path):
         main, inner = tmp_path / f"main{number}", tmp_path / f"inner{number}"
         main.write_text(text(f"Include {inner}"))
         inner.write_text(text())
-        options = ["", *(f"-C {client}" for _, client in clients)]
+        options = ["-C lport=65535", *(f"-C {client}" for _, client in clients)]
         commands += [f"sshd -f {main} -T {option}; echo ==" for option in options]
     archive = subprocess.run(["tar", "-cP", tmp_path], capture_output=True).stdout
     listings = iter(node.sh(f"tar -xP; {'; '.join(commands)}", archive).split("=="))

@@ -79,7 +79,8 @@ def effective_config() -> dict[str, str]:
     """What holds where no Match block says otherwise. A repeated name's values are joined."""
     _make_runtime_folder()
     config: dict[str, str] = {}
-    listing = output("sshd", "-T")
+    # Given no port, it fails on a "Match LocalPort". A criterion that isn't given doesn't match.
+    listing = output("sshd", "-T", "-C", "lport=65535")
     # Releases differ in which of the two synonyms they print.
     for line in listing.replace("without-password", "prohibit-password").splitlines():
         name, _, value = line.partition(" ")
