@@ -22,8 +22,8 @@ from .stages import STAGES, Stage
 from .workspace import CHECKOUT, Workspace
 
 TIME_LIMIT = 530
-# For ending the last stage's processes and writing the archive.
-_CLOSING_SECONDS = 12
+# For ending the last stage's processes, writing the archive and cleaning up, on a busy machine.
+_CLOSING_SECONDS = 25
 _LINES_SHOWN = 14
 _WORDS = {Outcome.WELL: "passed", Outcome.FAILED: "failed", Outcome.NOT_PROVEN: "not proven"}
 
