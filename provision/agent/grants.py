@@ -5,10 +5,14 @@ from pathlib import Path
 
 # In these files any line may give access.
 _FILES = re.compile(
-    r"/etc/(sudoers|doas\.conf$|(passwd|group|g?shadow)$|polkit-1/)|authorized_(keys|principals)"
+    r"/etc/(sudoers|doas\.conf$|(passwd|group|g?shadow)$|polkit-1/)"
+    r"|/authorized_(keys|principals)(2|\.d)?(/|$)"
 )
 # A public key or a sudo rule does so in any file, since sshd and sudo can be told to read any.
-_LINES = re.compile(r"(^|\s)(ssh|ecdsa|sk)-\S+\s+AAAA|^[%+\w.,-]+\s+(ALL\s*=|[\w.-]+\s*=\s*\()")
+_LINES = re.compile(
+    r"(^|\s)(ssh|ecdsa|sk)-\S+\s+AAAA"
+    r"|^[%+\w.,-]+\s+(ALL\s*=|[\w.-]+\s*=\s*(?=\())\s*(\([^)]*\))?\s*(ALL\b|/\w|[A-Z_]+:)"
+)
 _COMMENT = re.compile(r"$|#(?!include|\d)")
 
 

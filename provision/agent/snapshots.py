@@ -96,7 +96,8 @@ def put(
     else:
         make_way()
         _put_other(location, state)
-    announce(str(location))
+    if state.kind != paths.FOLDER:
+        announce(str(location))
 
 
 def _put_other(location: Path, state: PathState) -> None:

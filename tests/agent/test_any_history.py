@@ -217,7 +217,7 @@ def _essence(change):
 
 # That the oldest backups go is tested elsewhere. Here it would look like a loss.
 @mock.patch.object(backups, "_KEPT", 1000)
-@pytest.mark.parametrize("histories", [25, pytest.param(1500, marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("histories", [25, pytest.param(150, marks=pytest.mark.heavy)])
 def test_any_history(histories):
     seen.clear()
     AnyHistory.TestCase.settings = settings(

@@ -5,8 +5,11 @@ import socket
 
 import pytest
 
+from provision.agent.batch import Batch
+from provision.agent.ledger import Ledger
 from provision.agent.process import StepError
 from provision.agent.resources.text_block import TextBlock
+from provision.agent.withdrawals import in_order
 from provision.api import Stage
 from provision.engine.blueprint import Blueprint, Step
 
@@ -177,6 +180,7 @@ def test_a_block_that_somebody_has_edited_is_left(own):
         ("etc/sudoers.d/x", "leaver ALL=(ALL) ALL\n", "copy: {dest: PATH, content: '# nobody'}"),
         ("etc/sudoers.d/x", "User_Alias A = leaver\n", "copy: {dest: PATH, content: '# nobody'}"),
         ("included", "%leaver ALL=NOPASSWD: ALL\n", "copy: {dest: PATH, content: '# nobody'}"),
+        ("included", "leaver gpu1=(root) /bin/sh\n", "copy: {dest: PATH, content: '# nobody'}"),
         ("credentials", "token of the leaver\n", "file: {path: PATH, state: absent}"),
     ],
 )
@@ -189,6 +193,26 @@ def test_revoked(own, name, grant, task):
     assert own.holders_of(grant.strip(), own.state) == []
     own.run()
     assert own.holders_of(grant.strip(), own.files) == []
+
+
+def test_code_that_resembles_a_sudo_rule_is_restored(own):
+    (own / "a").write_text(code := "const x = (a + b) / 2\nexport ALL=1\nlocal names=(a b)\n")
+    own.run(COPY)
+    own.run()
+    assert (own / "a").read_text() == code
+
+
+def test_a_service_is_not_stopped_while_a_task_of_another_kind_wants_its_unit(own):
+    with own.agent():
+        ledger = Ledger()
+        ledger.record("service:web", {"state": "stopped"}, [], role="own", stage="system")
+
+        def withdrawn(*claimed):
+            batch = Batch(["system"], [], ["own"], set(claimed), [], ledger=ledger)
+            return list(in_order(batch, planning=True))
+
+        assert withdrawn("unit:web.service") == []
+        assert withdrawn("unit:other") == ["service:web"]
 
 
 def test_a_key_that_a_later_version_of_the_task_revoked_stays_revoked(own):
