@@ -99,9 +99,10 @@ def test_models_start_in_turn_on_their_own_cards_and_keep_them(node):
     assert not serve(node, **TWO).changes
 
     # The change that fails also removes the second model.
-    assert "provision-vllm-small.service" in serve(node, vllm_model="org/broken").error
+    error = serve(node, **GATED | {"vllm_model": "org/broken"}).error
+    assert "What it had removed is back: provision-vllm-small" in error
     node.sh("python3 /opt/provision/llm prove --seconds 120 provision-vllm provision-vllm-small")
-    assert not serve(node, **TWO).changes
+    assert {change.key for change in serve(node, **TWO).changes} <= {"command:a first completion"}
     gpus.fit(node, "none", "none", "none")
 
 
