@@ -1,11 +1,12 @@
-"""Ports that Docker publishes: real Docker in a VM, and its kind of rules in a container."""
+"""Ports that Docker publishes: with real Docker, and with its kind of rules."""
 
 import contextlib
-import subprocess
+import json
 from pathlib import Path
 
 import pytest
 
+from provision.lab import container
 from tests.support.nodes import lab, wait_until
 
 HARDENING = ("--yes", "--role", "hardening")
@@ -59,18 +60,24 @@ def on_node(*ports):
     return {f"{address}:{port}" for address in NODE for port in ports}
 
 
-def turn_on_forwarding(node):
-    """A container node can't write its own sysctls, so the lab's side does."""
-    namespace = Path(node.sh("readlink /proc/self/ns/net"))
-    assert namespace != Path("/proc/self/ns/net").readlink()
-    for link in Path("/proc").glob("[0-9]*/ns/net"):
-        with contextlib.suppress(OSError):
-            if link.readlink() == namespace:
-                paths = "/proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding"
-                subprocess.run(
-                    ["nsenter", f"--net={link}", "sh", "-c", f"echo 1 | tee {paths}"], check=True
-                )
-                return
+@contextlib.contextmanager
+def docker_lab(folder):
+    """A lab container that may run containers, and set its own network's sysctls."""
+    script = Path(container.__file__).with_name("container.sh").read_text()
+    script = script.replace("--drop-capability=CAP_MKNOD", "--system-call-filter='bpf @keyring'")
+    (folder / "container.sh").write_text(
+        f"export SYSTEMD_NSPAWN_API_VFS_WRITABLE=network\n{script}"
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(container, "__file__", str(folder / "container.py"))
+        with lab(folder, os_name="debian-13") as nodes:
+            yield nodes
+
+
+@pytest.fixture
+def node(tmp_path):
+    with docker_lab(tmp_path) as (fresh,):
+        yield fresh
 
 
 def publish(node, bridge, port, ipv4, ipv6):
@@ -85,7 +92,7 @@ def publish(node, bridge, port, ipv4, ipv6):
 @pytest.mark.heavy
 def test_published_ports_close_with_consent_and_other_forwarding_goes_on(node):
     node.install("iptables")
-    turn_on_forwarding(node)
+    node.sh("cd /proc/sys/net; echo 1 | tee ipv4/ip_forward ipv6/conf/all/forwarding")
     node.sh(
         "for tool in iptables ip6tables; do $tool -N DOCKER; $tool -t nat -N DOCKER; "
         "$tool -t nat -A PREROUTING -m addrtype --dst-type LOCAL -j DOCKER; done; "
@@ -130,7 +137,13 @@ def test_published_ports_close_with_consent_and_other_forwarding_goes_on(node):
     assert from_outside(node, on_node(8081, 8085)) == {f"{NODE[0]}:8081"}
 
 
-_DAEMON = '{"ipv6": true, "fixed-cidr-v6": "fd00:1::/64", "experimental": true, "ip6tables": true}'
+_DAEMON = {
+    "ipv6": True,
+    "fixed-cidr-v6": "fd00:1::/64",
+    "experimental": True,
+    "ip6tables": True,
+    "storage-driver": "vfs",
+}
 _CONTAINERS = """
 mkdir -p /root/image/bin; cp /usr/bin/busybox /root/image/bin; echo up > /root/image/index.html
 tar -C /root/image -c . | docker import - web
@@ -145,9 +158,11 @@ start renamed -p 8083:80 --network renamed
 """
 
 
-@pytest.mark.vm
-def test_real_docker(tmp_path):
-    published, seconds = on_node(8081, 8082, 8083), 15
+@pytest.mark.parametrize(
+    "vm", [pytest.param(False, marks=pytest.mark.heavy), pytest.param(True, marks=pytest.mark.vm)]
+)
+def test_real_docker(tmp_path, vm):
+    published, seconds = on_node(8081, 8082, 8083), 15 if vm else 4
 
     def assert_only_open(*ports):
         # From the node itself all of them answer, so what is closed is closed by the firewall.
@@ -168,8 +183,9 @@ def test_real_docker(tmp_path):
             f"docker exec renamed /bin/busybox wget -q -T 60 -O /dev/null http://{NODE[0]}:7000/"
         )
 
-    with lab(tmp_path, vm=True, os_name="debian-13") as (node,):
-        node.put("/etc/docker/daemon.json", _DAEMON)
+    nodes = lab(tmp_path, vm=True, os_name="debian-13") if vm else docker_lab(tmp_path)
+    with nodes as (node,):
+        node.put("/etc/docker/daemon.json", json.dumps(_DAEMON))
         node.install("docker.io", "docker-cli", "busybox-static", "nftables")
         node.sh(f"systemctl enable --now nftables; systemctl restart docker; {_CONTAINERS}")
         node.sh(f"systemd-run -q {_SERVE} 7000")
