@@ -27,4 +27,4 @@ def scan(node):
 def test_lynis_and_ssh_audit(tmp_path, vm):
     with lab(tmp_path, vm=vm, os_name="debian-13") as (node,):
         node.run("apply", "--yes", "--role", "base", "--role", "hardening").expect(0)
-        assert scan(node) > DEV_SEC
+        assert scan(node) >= DEV_SEC

@@ -55,7 +55,7 @@ def test_cloud_init_s_drop_in_does_not_win(node):
 
 
 def test_a_drop_in_that_does_win_is_found(node):
-    node.put("/etc/ssh/sshd_config.d/00-a.conf", "PasswordAuthentication yes\n")
+    node.put("/etc/ssh/sshd_config.d/00-a.conf", "Match all\nPasswordAuthentication yes\n")
     verify, apply = node.run("verify", *ACCESS, **SITE), node.run("apply", "--yes", *ACCESS, **SITE)
     node.sh("rm /etc/ssh/sshd_config.d/00-a.conf")
     assert "passwordauthentication for root is yes" in verify.expect(1).out
