@@ -58,8 +58,12 @@ def headline(change: Change) -> str:
     if change.action == "settle":
         return f"{change.note} {name}"
     if change.action == "withdraw":
-        why = f", as it is: {change.note}" if change.effect == "leave" else ""
-        return f"withdraw: {change.effect} {change.subject}{why}"
+        effects = {
+            "delete": "delete it",
+            "restore": "restore what was there before",
+            "leave": f"leave it, since {change.note}",
+        }
+        return f"withdraw {change.subject}: {effects[change.effect or 'restore']}"
     if change.action == "unknown":
         return f"{change.subject}: can't be known yet: {change.note}"
     if kind in _PACKAGE_LISTS:

@@ -22,8 +22,9 @@ def test_a_withdrawal_says_delete_or_restore_and_shows_its_diff(own):
     (own / "b").write_text("theirs\n")
     own.run(COPY, r'copy: {dest: ROOT/b, content: "ours\n", mode: "0600"}')
     assert own.run() == [
-        *("withdraw: restore file b", "@@ -1 +1 @@", "-ours", "+theirs", "mode: 0600 -> 0644"),
-        *("withdraw: delete file a", "@@ -1,2 +0,0 @@", "-port=1", "-host=a"),
+        "withdraw file b: restore what was there before",
+        *("@@ -1 +1 @@", "-ours", "+theirs", "mode: 0600 -> 0644"),
+        *("withdraw file a: delete it", "@@ -1,2 +0,0 @@", "-port=1", "-host=a"),
     ]
     assert own.tree() == {"b": (0o100644, 0, b"theirs\n")}
 
@@ -69,7 +70,7 @@ def test_a_new_value_of_a_line_is_one_change(own):
 )
 def test_a_file_makes_way_for_a_folder_or_a_link(own, task):
     own.run(COPY)
-    assert own.run(task)[0] == "withdraw: delete file a"
+    assert own.run(task)[0] == "withdraw file a: delete it"
     assert (own / "a").is_dir()
 
 
@@ -116,7 +117,7 @@ def test_what_somebody_has_put_there_since_is_left(own, original, by_hand, why):
     own.run(COPY)
     by_hand(own / "a")
     tree = own.tree()
-    assert own.run() == [f"withdraw: leave file a, as it is: {why}"]
+    assert own.run() == [f"withdraw file a: leave it, since {why}"]
     assert own.tree() == tree
 
 
@@ -124,7 +125,7 @@ def test_a_file_that_somebody_has_deleted_is_not_brought_back(own):
     (own / "a").write_text("theirs\n")
     own.run(COPY)
     (own / "a").unlink()
-    assert own.run() == ["withdraw: leave file a, as it is: somebody has deleted it"]
+    assert own.run() == ["withdraw file a: leave it, since somebody has deleted it"]
 
 
 @pytest.mark.parametrize("edited", [True, False])
@@ -144,7 +145,7 @@ def test_a_link_or_a_mode_that_somebody_has_changed_is_left(own):
     (own / "b").unlink()
     (own / "b").symlink_to("elsewhere")
     tree = own.tree()
-    assert [line.split()[1] for line in own.run()] == ["leave", "leave"]
+    assert [line.split()[3] for line in own.run()] == ["leave", "leave"]
     assert own.tree() == tree
 
 
@@ -164,7 +165,7 @@ def test_a_block_that_somebody_has_edited_is_left(own):
     step = Step("own", Stage.SYSTEM, TextBlock(str(own / "hosts"), ["ours"]))
     own.apply(Blueprint([step], {step.resource.key: step}))
     (own / "hosts").write_text(edited := (own / "hosts").read_text().replace("ours", "ours\nmine"))
-    assert "withdraw: leave text block hosts" in own.run()[0]
+    assert "withdraw text block hosts: leave it" in own.run()[0]
     assert (own / "hosts").read_text() == edited
 
 
