@@ -1,3 +1,3 @@
 """Takes a GPU server from a fresh install to a hardened, tuned, burnt-in node."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -15,6 +15,7 @@ from provision.agent import (
     trial,
 )
 from provision.agent.framing import Message
+from provision.agent.kernel_packages import EXTRA
 from provision.agent.process import StepError, output, run
 from provision.agent.resources.kernel_arguments import promoted_arguments, without
 
@@ -96,7 +97,10 @@ def _require_sound_kernel() -> None:
         if saved_packages.restore():
             mending = f"Its install has been undone. {boot_packages.how_to_stay()}"
         else:
-            mending = "Add that, as Ubuntu's linux-modules-extra may, or remove that kernel."
+            mending = (
+                f"Install what {kernel} lacks, or remove it. On Ubuntu, most network drivers are "
+                f"in {EXTRA}{kernel}."
+            )
         stays = f" {running} stays the default." if default_kernel.kept() else ""
         raise StepError(
             f"kernel {kernel} lacks {'; '.join(missing)}, so the node was not rebooted.{stays} "
