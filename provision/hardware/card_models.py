@@ -20,6 +20,9 @@ MODELS = (
     # Maxwell
     CardModel("Tesla M40", 0x17FD, 24576, ("Tesla M40 24GB",)),
     CardModel("Tesla M60", 0x13F2, 7680),
+    CardModel("Quadro K620", 0x13BB, 2048),
+    CardModel("Quadro K1200", 0x13BC, 4096),
+    CardModel("Quadro K2200", 0x13BA, 4096),
     CardModel("GTX 980 Ti", 0x17C8, 6144),
     CardModel("GTX Titan X", 0x17C2, 12288),
     # Pascal

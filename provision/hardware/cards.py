@@ -34,7 +34,8 @@ _FILLER = (
 )
 # Real cards that can't be used, as patterns for the whole name without its filler.
 _UNUSABLE = {
-    r"k\d+[a-z]{0,2}|(gt)?[67][1-36-9]\d(ti)?|gtxtitan|titan(black|z)": (
+    # The K620M and K2200M are Maxwell cards.
+    r"k(?!620|2200)\d+[a-z]{0,2}|(gt)?[67][1-36-9]\d(ti)?|gtxtitan|titan(black|z)": (
         "is a Kepler card or older, which no supported driver runs"
     ),
     r"(hgx)?g[hb](10|\d00).*": "comes with an Arm CPU, and nodes must be x86-64",

@@ -44,7 +44,8 @@ def offers(rig: Rig, pins: Pins) -> Iterator[DriverChoice]:
 
 def obstacle(rig: Rig, driver: DriverChoice) -> str | None:
     if not _fits(rig, driver):
-        return f"the {driver.module} module of {driver.branch} can't run {rig.architectures} cards"
+        cards = rig.architectures_where(lambda sm: not _runs(driver, sm))
+        return f"the {driver.module} module of {driver.branch} can't run {cards} cards"
     if rig.subnet_managed and driver.source != "nvidia":
         return "only NVIDIA's repository has the subnet manager that these NVSwitches need"
     if rig.nvswitch and driver.source == "debian":
@@ -71,13 +72,18 @@ def why_none(rig: Rig, pins: Pins) -> str:
             "kernel module, and cards before Turing the proprietary one. Put them in two nodes"
         )
     if not fitting and len({driver.module for driver in offered}) > 1:
-        return f"it can't run {rig.architectures} cards"
+        cards = rig.architectures_where(lambda sm: not any(_runs(each, sm) for each in offered))
+        return f"it can't run {cards or rig.architectures} cards"
     return obstacle(rig, (fitting or offered)[-1]) or "no driver fits"
 
 
 def _fits(rig: Rig, driver: DriverChoice) -> bool:
-    rows = [row for row in table().modules[driver.module] if within(row.branches, driver.branch)]
-    return all(any(within(row.sm, sm) for row in rows) for sm in rig.sms)
+    return all(_runs(driver, sm) for sm in rig.sms)
+
+
+def _runs(driver: DriverChoice, sm: int) -> bool:
+    rows = table().modules[driver.module]
+    return any(within(row.branches, driver.branch) and within(row.sm, sm) for row in rows)
 
 
 def _obeys(driver: DriverChoice, pins: Pins) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from provision.errors import BadInput, did_you_mean
 from provision.hardware.facts import Library
 from provision.sizing.rig import DriverChoice, Rig
-from provision.sizing.table import Builds, Offer, major, matches, numbers, table, within
+from provision.sizing.table import Builds, Offer, Range, major, matches, numbers, table, within
 
 # By role: the package, and what people call it.
 LIBRARIES = {
@@ -37,7 +37,7 @@ def releases(name: str, python: str) -> Sequence[Release]:
 
 def release_obstacle(rig: Rig, branch: int, builds: Builds) -> str | None:
     if not within(builds.sm, *rig.sms):
-        return f"it has no code for {rig.architectures} cards"
+        return f"it has no code for {_outside(rig, builds.sm)} cards"
     return cuda_obstacle(rig, branch, builds.cuda)
 
 
@@ -46,7 +46,7 @@ def cuda_obstacle(rig: Rig, branch: int, cuda: str) -> str | None:
     if needs is None:
         return None
     if not within(needs.sm, *rig.sms):
-        return f"CUDA {major(cuda)} has no code for {rig.architectures} cards"
+        return f"CUDA {major(cuda)} has no code for {_outside(rig, needs.sm)} cards"
     if branch < needs.driver:
         return f"CUDA {major(cuda)} needs driver {needs.driver} or newer"
     return None
@@ -61,10 +61,15 @@ def ptx_obstacle(rig: Rig, branch: int, builds: Builds) -> str | None:
     """Unlike the other obstacles, it stops only the programs that reach such a kernel."""
     if rig.sms[-1] <= builds.native_up_to or compiles_ptx(branch, builds.cuda):
         return None
+    cards = _outside(rig, (0, builds.native_up_to))
     return (
-        f"on {rig.architectures} cards it may need PTX from CUDA {builds.cuda}, which takes "
+        f"on {cards} cards it may need PTX from CUDA {builds.cuda}, which takes "
         f"driver {table().toolkits[builds.cuda].driver} or newer to compile"
     )
+
+
+def _outside(rig: Rig, sms: Range) -> str:
+    return rig.architectures_where(lambda sm: not within(sms, sm))
 
 
 def archive_of(rig: Rig, driver: DriverChoice) -> Offer | None:

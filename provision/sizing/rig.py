@@ -1,7 +1,7 @@
 """What the resolver is told: the machine, what it has installed, and the user's pins."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,8 +43,12 @@ class Rig:
 
     @functools.cached_property
     def architectures(self) -> str:
+        return self.architectures_where(lambda sm: True)
+
+    def architectures_where(self, holds: Callable[[int], bool]) -> str:
+        """The names of those whose compute capability passes the test. Empty if none does."""
         found = {found.sm: found.name for found in map(architecture_of, self.device_ids) if found}
-        return " and ".join(found[sm] for sm in self.sms)
+        return " and ".join(found[sm] for sm in self.sms if holds(sm))
 
     @property
     def all_toolkits(self) -> set[str]:

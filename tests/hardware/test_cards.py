@@ -15,6 +15,9 @@ from tests.support.rigs import node_of
 
 PRINTED_BY_NVIDIA_SMI = {
     "Tesla M40 24GB": 0x17FD,
+    "Quadro K620": 0x13BB,
+    "Quadro K1200": 0x13BC,
+    "Quadro K2200": 0x13BA,
     "Tesla P40": 0x1B38,
     "Tesla P100-PCIE-16GB": 0x15F8,
     "Quadro P400": 0x1CB3,
@@ -79,6 +82,7 @@ def test_no_two_cards_share_a_name_and_each_has_a_driver():
         ("NVIDIA GH200 480GB", "Arm"),
         ("GB300", "Arm"),
         ("MI300X", "isn't an NVIDIA card"),
+        ("Quadro K2200M", "not in the table"),
         ("B100", "not in the table.*PCI id"),
         ("NVIDIA A10M", "not in the table"),
         ("RTX 4050", "not in the table"),

@@ -104,6 +104,17 @@ def test_another_python_is_used_only_where_the_system_s_will_not_do():
     assert resolve_stack(rig(os="ubuntu-22.04"), {"vllm_version": "0.34"}).vllm.python == "3.12"
 
 
+def test_a_reason_names_only_the_cards_at_fault():
+    mixed = rig("2x3090,1xP40", "ubuntu-22.04")
+    reasons = resolve_stack(mixed, {}).reasons
+    for library in ("vllm", "tensorrt"):
+        assert reasons[library].endswith("has no code for Pascal cards")
+    for pins in ({"nvidia_driver": "595"}, {"nvidia_kernel_module": "open"}):
+        with pytest.raises(BadInput, match="can't run Pascal cards"):
+            resolve_stack(mixed, pins)
+    assert "on Hopper cards" in resolve_stack(rig("3090,H100"), {"nvidia_driver": "560"}).notes[0]
+
+
 def test_cards_with_no_common_module_are_refused():
     with pytest.raises(ProvisionError, match="open kernel module"):
         resolve_stack(rig("5090+P40"), {})
