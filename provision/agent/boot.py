@@ -83,7 +83,8 @@ def accept_kernel() -> None:
 def tidy() -> None:
     """Called at the end of a run, which has shown that this boot works."""
     default_kernel.release_if_running()
-    saved_packages.discard_after_reboot()
+    if boot_modules.nvidia_is_loaded():
+        saved_packages.discard_after_reboot()
 
 
 def _require_sound_kernel() -> None:

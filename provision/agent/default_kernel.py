@@ -12,12 +12,16 @@ from provision.agent import grub
 from provision.agent.kernel_packages import numbers
 
 _NAME = "provision-default"
-# boot_once is set for a trial. Setting it here stops GRUB from saving the entry as a choice.
+# GRUB sets boot_once for a trial. Set here, it stops the entry from being saved as a choice.
+# initrdfail makes Ubuntu's cloud images use their initrd at once: from a submenu, they would never
+# fall back to it. A submenu sees only what is exported.
 _TEXT = """\
 # {kernel} stays the default until "provision apply" has tried the new kernel.
 if [ -z "${{boot_once}}" ]; then
   set default="{path}"
   set boot_once=true
+  set initrdfail=1
+  export boot_once initrdfail
 fi
 """
 

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from provision.agent import apt, default_kernel, disk, nvidia_packages, runfile
@@ -45,6 +46,19 @@ def keep_until_reboot() -> None:
         _write({**record, "after": _versions_now(record)})
 
 
+def add_pins(text: str | None) -> None:
+    """Our apt pins for the saved driver, to go back with it."""
+    if text is not None and (record := _read()):
+        _write({"pins": text, **record})
+
+
+def restore_pins(text: str | None) -> None:
+    if text:
+        disk.write(Path(nvidia_packages.PINS), text)
+    elif text is not None:
+        Path(nvidia_packages.PINS).unlink(missing_ok=True)
+
+
 def is_unfinished() -> bool:
     """Whether the install that it was made for was cut off."""
     record = _read()
@@ -72,6 +86,7 @@ def restore() -> bool:
             run("apt-mark", "-qq", "auto", *record["automatic"])
     if _RUNFILE.exists():
         runfile.restore(_RUNFILE)
+    restore_pins(record.get("pins"))
     default_kernel.release_if_running()
     changed = bool(new or old or _RUNFILE.exists())
     discard()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from provision.agent.kernel_packages import EXTRA
+from provision.agent.kernel_packages import EXTRA, numbers
 from provision.agent.resources.command import Command
 from provision.agent.resources.packages import Packages
 from provision.api.items import Item
@@ -19,12 +19,17 @@ def rdma_modules(node: Node, user: str) -> Iterator[Item]:
     is_split = not node.reading("rdma_modules") or EXTRA + facts.kernel in facts.packages
     if not facts.ubuntu or facts.container or not is_split:
         return
-    names = [EXTRA + kernel for kernel in dict.fromkeys([facts.kernel, series.next_kernel])]
-    flavour = series.flavour or ""
+    names, flavour = [EXTRA + facts.kernel], series.flavour or ""
+    # A cloud's own kernels may have a metapackage for them, and another series may lack them.
+    optional = [EXTRA + flavour, EXTRA + series.next_kernel]
+    if (
+        series.next_kernel != facts.kernel
+        and numbers(series.next_kernel)[:2] == numbers(facts.kernel)[:2]
+    ):
+        names.append(optional.pop())
     if "virtual" in flavour:
         names.append(f"linux-image-{series.module_suffix}")
-    # A cloud's own kernel may have a metapackage for them.
-    packages = Packages(f"RDMA's modules for {user}", names, optional=[EXTRA + flavour])
+    packages = Packages(f"RDMA's modules for {user}", names, optional=optional)
     # The cards were found before their modules were there.
     trigger = ["udevadm", "trigger", "--action=add", "--subsystem-match=auxiliary", "--settle"]
     yield from (

@@ -174,8 +174,13 @@ class Application:
         session = self._session
         session.report.reboot = f"owed: {', '.join(reboot.reasons(session))}"
         session.conclude(Outcome.NOT_PROVEN)
-        if session.job.target.local and new_kernel.awaiting_trial(session.node.facts):
-            # The user reboots it, so no trial will ever make that kernel the default.
-            self._consents.obtain(new_kernel.consents(session.node, [], rebooting=True))
-            session.call("accept_kernel")
+        if new_kernel.awaiting_trial(session.node.facts):
+            if session.job.target.local:
+                # The user reboots it, so no trial will ever make that kernel the default.
+                self._consents.obtain(new_kernel.consents(session.node, [], rebooting=True))
+                session.call("accept_kernel")
+            elif not self._choices.reboot and new_kernel.consents_without_reboot(
+                self._planned_for, self.plan.changes
+            ):
+                session.call("accept_kernel")
         return True

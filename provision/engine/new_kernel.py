@@ -46,6 +46,21 @@ def consents(node: Node, changes: Sequence[Change], *, rebooting: bool) -> list[
     return [Consent(Harm.UNTRIED_BOOT, what)]
 
 
+def consents_without_reboot(node: Node, changes: Sequence[Change]) -> list[Consent]:
+    """For --no-reboot. The user's own reboot is no trial, so it boots the running kernel again.
+
+    That won't do where a new driver may take the running kernel's signed module away.
+    """
+    arriving = _arriving(node.facts, changes)
+    if not (arriving and node.facts.driver.gpus and arriving.key.startswith("nvidia-driver:")):
+        return []
+    what = (
+        f"make kernel {arriving.kernel} the default with no trial boot, since the new driver may "
+        "not run on the old kernel. Without --no-reboot, it gets a trial"
+    )
+    return [Consent(Harm.UNTRIED_BOOT, what)]
+
+
 def obstacle(node: Node) -> str | None:
     """Why a new kernel can't be booted on trial."""
     if node.facts.boot and not node.facts.boot.can_keep_kernel:

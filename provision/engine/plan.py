@@ -37,6 +37,8 @@ def make_plan(session: Session, *, may_reboot: bool) -> Plan:
     remarks += new_kernel.remarks(node, changes, rebooting=bool(reboots))
     if may_reboot:
         consents += new_kernel.consents(node, changes, rebooting=bool(reboots))
+    else:
+        consents += new_kernel.consents_without_reboot(node, changes)
     if reboots and may_reboot:
         consents += [*reboot.harms(node.facts), *quiet.for_reboot(session)]
     if node.facts.has_inventory and not session.job.in_inventory:

@@ -1,7 +1,7 @@
 """The packages of a chosen driver, and what must make way for them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from provision.agent import nvidia_packages
 from provision.agent.kernel_packages import EXTRA
@@ -31,6 +31,8 @@ def plan_driver(
     facts: Facts, rig: Rig, driver: DriverChoice, series: KernelSeries, *, upgrade: bool
 ) -> DriverPlan:
     present = nvidia_packages.of_driver(facts.packages)
+    if series.would_lose_extra and (upgrade or driver is not rig.driver):
+        series = replace(series, flavour=series.module_suffix)
     if driver.source is None:
         return _for_kept(facts, present, driver.branch, series, upgrade)
     route = next(
@@ -95,7 +97,8 @@ def _for_kept(
             if not (name in leftovers or nvidia_packages.OF_ONE_KERNEL.match(name))
         ]
         packages += [*dict.fromkeys(moving), *_kernel(facts, series, built_here)]
-    elif built_here:
+    # Debian's headers bring their kernel. The role fetches those of the next kernel if it must.
+    elif built_here and facts.ubuntu:
         packages += _build_tools(facts, series)
     if not (facts.driver.gpus or facts.driver.error):
         # Ubuntu's headless packages leave nvidia-smi out.

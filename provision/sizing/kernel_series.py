@@ -1,5 +1,6 @@
 """Which series of kernels a node follows, such as Ubuntu's "generic" or its HWE one."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ class KernelSeries:
     next_kernel: str
     # The package that the inventory asks for to bring this series, while it isn't installed.
     arriving: str | None = None
+    # Whether the node has linux-modules-extra, and its next kernels would come without it.
+    would_lose_extra: bool = False
 
     @property
     def module_suffix(self) -> str:
@@ -32,7 +35,10 @@ def series_of(facts: Facts, asked_for: Sequence[str]) -> KernelSeries:
         if flavour_of(name) and name not in facts.packages:
             return KernelSeries(flavour_of(name), next_kernel, arriving=name)
     kernels = kernels_in(facts.packages)
-    newest = max(kernels, key=numbers, default=None)
+    # Two flavours may share a release number.
+    newest = max(
+        sorted(kernels), key=lambda name: (numbers(name), name == next_kernel), default=None
+    )
     metapackages = {
         flavour: numbers(version)
         for name, version in facts.packages.items()
@@ -47,13 +53,16 @@ def series_of(facts: Facts, asked_for: Sequence[str]) -> KernelSeries:
     flavour = max(sorted(metapackages), key=metapackages.__getitem__, default=None)
     if flavour is None or _is_held(facts, flavour, next_kernel):
         return KernelSeries(None, next_kernel)
-    if EXTRA + next_kernel in facts.packages:
-        flavour = flavour.replace("virtual", "generic")
-    return KernelSeries(flavour, next_kernel)
+    by_hand = "virtual" in flavour and EXTRA + next_kernel in facts.packages
+    return KernelSeries(flavour, next_kernel, would_lose_extra=by_hand)
 
 
 def _brings(flavour: str, kernel: str) -> bool:
-    return f"-{flavour.replace('virtual', 'generic').partition('-')[0]}" in kernel
+    """As "generic-hwe-24.04" and "virtual" both bring "6.8.0-90-generic"."""
+    suffix = re.search(r"-([a-z].*)", kernel)
+    return suffix is not None and f"{flavour.replace('virtual', 'generic')}-".startswith(
+        f"{suffix[1]}-"
+    )
 
 
 def _is_held(facts: Facts, flavour: str, kernel: str) -> bool:

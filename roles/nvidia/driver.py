@@ -22,7 +22,10 @@ from provision.api import (
 from .settings import Settings
 
 FALLBACK = "/opt/provision/fallback-kernel"
-READINGS = {"nvidia_fallback_kernel": ["cat", "/var/lib/provision/fallback-kernel"]}
+READINGS = {
+    "nvidia_pins": ["cat", PINS],
+    "nvidia_fallback_kernel": ["cat", "/var/lib/provision/fallback-kernel"],
+}
 
 
 def packages(node: Node, stack: Stack, settings: Settings) -> Resource:
@@ -31,8 +34,16 @@ def packages(node: Node, stack: Stack, settings: Settings) -> Resource:
         return DriverPackages("the NVIDIA driver", plan.packages, driver.version or "")
     version = settings.driver or str(driver.branch)
     replaces = bool(plan.in_the_way)
+    earlier_pins = node.reading("nvidia_pins") if replaces else None
     return NvidiaDriver(
-        "nvidia driver", version, plan.packages, plan.optional, replaces, node.upgrade, plan.whole
+        "nvidia driver",
+        version,
+        plan.packages,
+        plan.optional,
+        replaces,
+        node.upgrade,
+        plan.whole,
+        earlier_pins,
     )
 
 
@@ -77,10 +88,13 @@ def _consents(node: Node, stack: Stack) -> Iterator[Consent]:
 def _guarded_kernels(node: Node) -> Iterator[Item]:
     facts = node.facts
     names = node.driver_plan.packages if not node.driver_plan.kept else facts.packages
+    signed = any(name.startswith("linux-modules-nvidia-") for name in names)
+    series = node.kernel_series
+    loses_extra = series.would_lose_extra and f"linux-image-{series.module_suffix}" not in names
     yield node.template(
         "nvidia/updates.conf.j2",
         "/etc/apt/apt.conf.d/91provision-nvidia",
-        signed=any(name.startswith("linux-modules-nvidia-") for name in names),
+        kernels_wait=signed and (facts.boot is None or loses_extra),
         fallback=FALLBACK if facts.boot else None,
     )
     if facts.boot:

@@ -5,7 +5,7 @@ import dataclasses
 import msgspec
 import pytest
 
-from provision.api import Harm, Stage
+from provision.api import Harm, Stage, rdma_modules
 from provision.engine import new_kernel
 from provision.engine.blueprint import draw
 from provision.engine.reports import Change
@@ -132,3 +132,39 @@ def test_an_nvlink_5_board_loads_ib_umad_now_and_at_boot_before_the_fabric_manag
 def test_the_account_that_the_persistence_daemon_runs_as_is_made_if_no_package_did():
     drop_in = node_of("trader").render("nvidia/persistenced.conf.j2")
     assert 'ExecStartPre=+systemd-sysusers --inline "u nvidia-persistenced"' in drop_in
+
+
+def test_an_upgrade_with_no_reboot_does_not_leave_a_kernel_without_its_driver_as_the_default():
+    (consent,) = new_kernel.consents_without_reboot(with_driver(node_of("trader")), [INSTALL])
+    assert consent.harm == Harm.UNTRIED_BOOT
+    assert new_kernel.consents_without_reboot(node_of("trader"), [INSTALL]) == []
+
+
+@pytest.mark.parametrize(
+    ("flavours", "release"),
+    [(("generic", "lowlatency"), "6.8.0-94-"), (("amd64", "cloud-amd64", "rt-amd64"), "6.1.0-59-")],
+)
+def test_of_flavours_with_one_release_number_the_one_that_boots_is_followed(flavours, release):
+    names = [f"linux-image-{start}{flavour}" for flavour in flavours for start in ("", release)]
+    for flavour in flavours:
+        node = on_kernel(node_of("trader"), release + flavour, *names)
+        assert node.kernel_series.flavour == flavour
+
+
+def test_a_complete_driver_on_a_cloud_image_asks_for_no_new_kernel_and_keeps_its_extra_modules():
+    node = on_kernel(
+        node_of("trader"), RUNNING, "linux-image-virtual", f"linux-modules-extra-{RUNNING}"
+    )
+    assert "linux-image-generic" in node.driver_plan.packages
+    ours = {name: "580.95.05-0ubuntu1" for name in node.driver_plan.packages if "nvidia" in name}
+    node = with_driver(with_facts(node, packages={**node.facts.packages, **ours}))
+    assert set(node.driver_plan.packages) <= node.facts.packages.keys()
+    updates = steps(node, "nvidia")["file:/etc/apt/apt.conf.d/91provision-nvidia"].resource
+    assert '"linux-image-"' in updates.content
+
+
+@pytest.mark.parametrize(("kernel", "is_required"), [(NEW, True), ("7.0.0-14-generic", False)])
+def test_only_the_running_kernel_s_series_is_taken_to_have_extra_modules(kernel, is_required):
+    node = with_boot(on_kernel(node_of("trader"), RUNNING, "linux-image-generic"), kernel=kernel)
+    packages = next(rdma_modules(node, "a test"))
+    assert (f"linux-modules-extra-{kernel}" in packages.names) == is_required

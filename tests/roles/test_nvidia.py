@@ -45,7 +45,7 @@ def test_grub_s_package_scripts_can_read_the_drop_in_while_a_kernel_lacks_its_mo
     ],
 )
 def test_only_nvidia_s_packages_are_held_back_or_removed(package, is_nvidias):
-    held = node_of("trader").render("nvidia/updates.conf.j2", signed=False, fallback=None)
+    held = node_of("trader").render("nvidia/updates.conf.j2", kernels_wait=False, fallback=None)
     assert any(re.match(name, package) for name in re.findall(r'"(\S+)";', held)) == is_nvidias
     driver = nvidia_driver.NvidiaDriver("nvidia driver", "580", [], replaces=True)
     assert driver._may_go(package) == is_nvidias

@@ -259,5 +259,15 @@ def test_ubuntu_s_driver_comes_back_though_the_pins_for_nvidia_s_forbid_it(node)
     repos.publish_nvidia(node, *repos.nvidia_driver("575.1"))
     error = apply(node, "--allow=remove-packages", nvidia_driver=575).expect(1).err
     assert "The kernel and the driver are as they were before" in error
+    node.sh("test ! -e /etc/apt/preferences.d/00-nvidia-provision")
     assert installed(node) == before
     assert_apt_works(node)
+
+
+@pytest.mark.heavy
+def test_an_interrupted_upgrade_does_not_stop_the_plan_that_would_mend_it(node):
+    start_with(node, f"linux-generic {INSTALLERS_DRIVER} nvidia-utils-580-server")
+    repos.publish_archive(node, NEW, NEXT_KERNEL)
+    node.sh("dpkg --unpack /srv/ubuntu/nvidia-utils-580-server_*.deb")
+    ran = node.run("plan", "--role=base", "--role=nvidia", **node.settings).expect(0)
+    assert "half-finished: nvidia-utils-580-server -> nothing" in ran.out

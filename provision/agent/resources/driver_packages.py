@@ -26,6 +26,8 @@ class DriverPackages(Resource):
         return {name: "installed" for name in self.names if installed & set(name.split("|"))}
 
     def foresee(self) -> str:
+        if apt.unfinished():
+            return "at the driver's version, once dpkg's unfinished work is done"
         return f"as {' '.join(driver_completion.request(self._missing(), self.version))}"
 
     def fix(self) -> None:

@@ -4,7 +4,14 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from provision.agent import apt, boot_packages, driver_completion, nvidia_packages, runfile
+from provision.agent import (
+    apt,
+    boot_packages,
+    driver_completion,
+    nvidia_packages,
+    runfile,
+    saved_packages,
+)
 from provision.agent.kernel_packages import names_a_kernel
 from provision.agent.process import StepError
 from provision.agent.resources.kernel_module import KernelModule
@@ -32,6 +39,8 @@ class NvidiaDriver(Resource):
     newest: bool = False
     # The publisher's package of the whole driver, for where the others have no nvidia-smi.
     whole: str | None = None
+    # Our apt pins as they were for the driver that it replaces. They go back with that driver.
+    earlier_pins: str | None = None
 
     kind = "nvidia-driver"
 
@@ -64,7 +73,8 @@ class NvidiaDriver(Resource):
 
     def foresee(self) -> str:
         apt.update()
-        if self._is_installed():
+        # What an interrupted upgrade has left is completed first, and may be all that is missing.
+        if self._is_installed() and not apt.unfinished():
             self._completion()
         boot_packages.require_room(self.new_kernel())
         return ""
@@ -79,6 +89,14 @@ class NvidiaDriver(Resource):
         return apt.simulate(list(filter(names_a_kernel, wanted))).kernel
 
     def fix(self) -> None:
+        try:
+            self._install()
+        except StepError:
+            saved_packages.restore_pins(self.earlier_pins)
+            raise
+        saved_packages.add_pins(self.earlier_pins)
+
+    def _install(self) -> None:
         apt.update()
         boot_packages.mend()
         replaces_runfile = self.replaces and runfile.UNINSTALLER.exists()
