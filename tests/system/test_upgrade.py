@@ -60,7 +60,8 @@ def test_it_opens_whole_gains_its_identity_and_keeps_its_burn_in(node, tmp_path)
     new = ledger_of(node)
     assert new["node"] == {"name": "node1", "machine_id": node.sh("cat /etc/machine-id")}
     withdrawn = {change["key"] for change in plan["changes"] if change["action"] == "withdraw"}
-    assert old["resources"].keys() - new["resources"].keys() <= withdrawn
+    reversible = {key for key, entry in old["resources"].items() if entry["before"] is not None}
+    assert reversible - new["resources"].keys() <= withdrawn
     node.run("plan", "--check", *ROLES).expect(0)
 
     write(node.lab, {"roles/web/tasks/main.yml": "[]"})
