@@ -60,7 +60,7 @@ compile = $(BIN)/python -m compileall -q provision roles
 	touch $@
 
 # uv brings a newer Python where the system's is too old.
-.venv/installed: .tools/bin/uv pyproject.toml
+.venv/installed: .tools/bin/uv pyproject.toml provision/__init__.py
 	.tools/bin/uv venv --quiet --allow-existing .venv
 	.tools/bin/uv pip install --quiet --compile-bytecode --python .venv --requirements requirements.lock --editable .
 	touch $@

@@ -27,7 +27,7 @@ def test_the_tests_get_debian_nodes_there_too(monkeypatch):
 def test_the_systems_own_pip_is_only_asked_to_install_uv():
     """Ubuntu 22.04 has pip 22.0.2, which lacks options such as --python."""
     text = (CHECKOUT / "Makefile").read_text()
-    (call,) = re.findall(r"\.tools/bin/(?:pip|python).*", text)
+    (call,) = re.findall(r"\.tools/bin/(?:pip|python -m pip).*", text)
     assert call == ".tools/bin/pip install --quiet $(shell grep '^uv==' requirements.lock)"
 
 
