@@ -8,12 +8,14 @@ import shutil
 import sys
 from pathlib import Path
 
-from provision.agent import paths, rollback, snapshots
+from provision.agent import boot_units, paths, rollback, snapshots
 from provision.agent.paths import PathState
+from provision.agent.process import run
 from provision.agent.resources import ownership
 from provision.agent.resources.account import find_account
 from provision.agent.resources.sshd import Sshd
 from provision.agent.resources.user import User
+from provision.agent.shadow import ageing_options
 
 _IN_THE_HOME = (".ssh", ".ssh/authorized_keys*", ".ssh/rc", ".*shrc", ".zshenv", ".*profile")
 _CONFIGURATION = (
@@ -29,6 +31,7 @@ _PROGRAMS = ("sudo", "sshd", "sh", "id", "unix_chkpwd", sys.executable)
 class LoginFiles:
     def __init__(self, user: str) -> None:
         self._user, self._account = user, User.snapshot(user)
+        self._ageing, self._at_boot = ageing_options(user), boot_units.wanted()
         account = find_account(user)
         home, shell = (glob.escape(account.pw_dir), account.pw_shell) if account else ("/", "sh")
         self._patterns = [*_CONFIGURATION, *(f"{home}/{name}" for name in _IN_THE_HOME)]
@@ -39,6 +42,12 @@ class LoginFiles:
         reached = {above for path in real for above in (path, *path.parents)}
         self._ownership = {path: paths.look(path) for path in reached}
 
+    def lost_at_boot(self) -> list[str]:
+        return [
+            f"nothing would start {need} at the next boot, as {' and '.join(units)} did"
+            for need, units in boot_units.lost(self._at_boot).items()
+        ]
+
     def put_back(self) -> list[str]:
         """Returns what differed."""
         differed: list[str] = []
@@ -47,6 +56,14 @@ class LoginFiles:
             with rollback.carrying_on(f"user:{self._user}", failures):
                 User.restore(self._user, self._account)
                 differed.append(f"the account {self._user}")
+        if self._ageing and ageing_options(self._user) != self._ageing:
+            with rollback.carrying_on(f"user:{self._user}", failures):
+                run("chage", *self._ageing, "--", self._user)
+                differed.append(f"the expiry dates of {self._user}")
+        for units in boot_units.lost(self._at_boot).values():
+            with rollback.carrying_on(f"unit:{units[0]}", failures):
+                boot_units.enable(units)
+                differed += units
         for path in sorted({*self._whole, *_matches(self._patterns)}):
             was = self._whole.get(path, PathState())
             with rollback.carrying_on(f"file:{path}", failures):

@@ -86,15 +86,18 @@ class Run:
 
     def abandon(self) -> None:
         """The controller has gone. Its changes stay, unless they have broken the login."""
-        if self.lost_of_login():
+        if self.lost_of_login() or self.lost_at_boot():
             self.roll_back()
-            if self.lost_of_login():
+            if self.lost_of_login() or self.lost_at_boot():
                 self.mend_login()
             self.end("rolled back")
 
     def lost_of_login(self) -> list[str]:
         user, worked = self._login_user, self._worked
         return sorted(worked - login_probe.what_works(user)) if user and worked else []
+
+    def lost_at_boot(self) -> list[str]:
+        return self._login_files.lost_at_boot() if self._login_files else []
 
     def _open_journal(self) -> Path:
         if self._journal is None:

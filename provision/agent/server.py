@@ -151,6 +151,9 @@ class Server:
     def do_probe_login(self, request: Message, emit: Emit) -> Message:
         return {"lost": self._run_in_hand().lost_of_login()}
 
+    def do_probe_boot(self, request: Message, emit: Emit) -> Message:
+        return {"lost": self._run_in_hand().lost_at_boot()}
+
     def do_mend_login(self, request: Message, emit: Emit) -> Message:
         with self._changing, gpu_containers.protected():
             return {"mended": self._run_in_hand().mend_login()}

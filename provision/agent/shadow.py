@@ -7,6 +7,7 @@ from typing import NamedTuple
 from provision.agent import disk
 
 _SECONDS_A_DAY = 86400
+_AGEING = ("lastday", "mindays", "maxdays", "warndays", "inactive", "expiredate")
 
 
 class ShadowRow(NamedTuple):
@@ -17,8 +18,18 @@ class ShadowRow(NamedTuple):
 
 
 def shadow_rows() -> dict[str, ShadowRow]:
+    return {name: ShadowRow(row[1], row[7]) for name, row in _rows().items()}
+
+
+def ageing_options(account: str) -> list[str]:
+    """What has chage set the account's expiry and password ageing to what they are now."""
+    values = _rows().get(account, [])[2:]
+    return [f"--{name}={value or -1}" for name, value in zip(_AGEING, values, strict=False)]
+
+
+def _rows() -> dict[str, list[str]]:
     rows = (line.split(":") for line in (disk.read("/etc/shadow") or "").splitlines())
-    return {row[0]: ShadowRow(row[1], row[7]) for row in rows if row[7:]}
+    return {row[0]: row for row in rows if row[7:]}
 
 
 def has_expired(expiry: str) -> bool:

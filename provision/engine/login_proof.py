@@ -45,10 +45,12 @@ def at_the_end(session: Session) -> Iterator[None]:
 
 def prove(session: Session) -> None:
     """Call it before anything that closes the open connection, which alone can roll back."""
-    if not session.login_unproven:
-        return
-    session.step(f"proving that {session.login_user} can still log in and use sudo")
-    cause = _why_no_login(session)
+    if session.login_unproven:
+        session.step(f"proving that {session.login_user} can still log in and use sudo")
+        cause = _why_no_login(session)
+    else:
+        # The guard's own login says nothing of the next boot.
+        cause = _why_none_after_a_boot(session) if session.report.changes else None
     session.login_unproven = False
     if cause is None:
         return
@@ -86,7 +88,14 @@ def fresh_login(
         time.sleep(1)
 
 
+def _why_none_after_a_boot(session: Session) -> str | None:
+    lost = session.call("probe_boot")["lost"]
+    return f"it wouldn't outlast a reboot: {', and '.join(lost)}." if lost else None
+
+
 def _why_no_login(session: Session) -> str | None:
+    if cause := _why_none_after_a_boot(session):
+        return cause
     if session.dialer is None:
         lost = session.call("probe_login")["lost"]
         return f"for {session.login_user}, {', and '.join(lost)}." if lost else None

@@ -94,6 +94,8 @@ def test_the_run_is_rolled_back(node, tasks, cause):
         pytest.param("chmod -R 777 /home/lab /etc/sudoers.d", "/etc/sudoers.d", marks=heavy),
         pytest.param("usermod --shell /bin/false lab", "the account lab", marks=heavy),
         pytest.param("rm -r /home/lab/.ssh", "/home/lab/.ssh", marks=heavy),
+        pytest.param("chage -E 1 lab", "the expiry dates of lab", marks=heavy),
+        pytest.param("systemctl disable ssh", "ssh.service", marks=heavy),
     ],
 )
 def test_what_a_command_did_to_the_login_is_mended_and_the_rest_is_named(node, line, mended):
@@ -102,6 +104,26 @@ def test_what_a_command_did_to_the_login_is_mended_and_the_rest_is_named(node, l
     assert "These couldn't be put back: command that creates /run/ran" in error
     assert mended in error.partition("put back too:")[2]
     assert "A fresh login works again" in error
+
+
+@heavy
+@pytest.mark.parametrize(
+    ("task", "need"),
+    [
+        ("file: {path: %s/ssh.service, state: absent}", "sshd"),
+        ("systemd: {name: networking, enabled: false}", "the network"),
+    ],
+)
+def test_what_the_next_boot_needs_for_a_login_stays_on(node, task, need):
+    wants = "/etc/systemd/system/multi-user.target.wants"
+    unit = "[Service]\nExecStart=true\n[Install]\nWantedBy=multi-user.target\n"
+    node.put("/etc/systemd/system/networking.service", unit)
+    node.sh("systemctl enable networking")
+    role(node, f"- {task.replace('%s', wants)}", first="")
+    error = node.run("apply", *RUN).expect(1).err
+    assert f"nothing would start {need} at the next boot" in error
+    assert "A fresh login works again" in error
+    assert {"ssh.service", "networking.service"} <= set(node.sh(f"ls {wants}").split())
 
 
 @heavy

@@ -1,0 +1,46 @@
+"""Whether the next boot starts what a login needs. A login now proves nothing about that."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from provision.agent import systemd
+from provision.agent.process import run
+
+ROOT = Path("/")
+_SSHD = {"ssh.service", "ssh.socket"}
+_NETWORK = {"systemd-networkd.service", "NetworkManager.service", "networking.service"}
+# netplan starts networkd through a generator.
+_FOLDERS = ("etc/systemd/system", "usr/lib/systemd/system", "run/systemd/generator*")
+
+
+def wanted() -> set[str]:
+    """By the targets' links: "systemctl is-enabled" also says yes to a mere alias."""
+    links = (link for folder in _FOLDERS for link in ROOT.glob(f"{folder}/*.target.*/*"))
+    units = {link.name for link in links} & (_SSHD | _NETWORK)
+    masked = {unit for unit in _SSHD | _NETWORK if _is_masked(unit)}
+    # The socket only starts the service.
+    return units - masked - (_SSHD if "ssh.service" in masked else set())
+
+
+def lost(before: set[str]) -> dict[str, list[str]]:
+    """What nothing would start any more, in words, each with the units that did so `before`."""
+    now = wanted()
+    # A network manager that has never run may have no configuration.
+    now -= {unit for unit in (now - before) & _NETWORK if not systemd.is_active(unit)}
+    needs = {"sshd": _SSHD, "the network": _NETWORK}
+    return {
+        need: sorted(before & units)
+        for need, units in needs.items()
+        if before & units and not now & units
+    }
+
+
+def enable(units: Collection[str]) -> None:
+    masks = {*units, *(["ssh.service"] if "ssh.socket" in units else [])}
+    run("systemctl", "unmask", "--", *sorted(masks))
+    run("systemctl", "enable", "--", *units)
+
+
+def _is_masked(unit: str) -> bool:
+    return os.path.realpath(ROOT / _FOLDERS[0] / unit) == os.devnull
