@@ -3,7 +3,7 @@
 The ledger isn't enough: it has only what we changed, and a declared key is often there already.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -35,6 +35,8 @@ class Record(msgspec.Struct):
     accounts: dict[str, Grants] = {}
     # Accounts that were listed once, and still exist.
     removed: list[str] = []
+    # Revoked keys that another account still has: whose each was, by fingerprint.
+    revoked: dict[str, str] = {}
 
 
 def last_applied(facts: Facts) -> Record:
@@ -58,6 +60,7 @@ def last_applied(facts: Facts) -> Record:
     return record
 
 
-def as_file(users: Sequence[User], removed: Sequence[str]) -> File:
-    record = Record(_VERSION, {user.name: Grants.of(user) for user in users}, sorted(removed))
+def as_file(users: Sequence[User], removed: Sequence[str], revoked: Mapping[str, str]) -> File:
+    accounts = {user.name: Grants.of(user) for user in users}
+    record = Record(_VERSION, accounts, sorted(removed), dict(sorted(revoked.items())))
     return File(PATH, msgspec.json.format(msgspec.json.encode(record)).decode() + "\n", 0o600)

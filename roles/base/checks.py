@@ -52,6 +52,8 @@ def test_revoked_access_is_gone(host: Host, node: Node, settings: Settings) -> N
     pending += [f"apply has yet to {item.what}" for item in items if isinstance(item, Consent)]
     assert not pending, "; ".join(pending)
     remarks = [item.text for item in items if isinstance(item, Note)]
+    elsewhere = revoking.held_elsewhere(node, settings, record)
+    remarks += [held.remark for held in elsewhere if held.account.by_key]
     remarks += users.password_remarks(node, settings)
     declared = {user.name: user.sudo for user in settings.users}
     for account in node.facts.accounts:

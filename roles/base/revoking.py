@@ -1,6 +1,7 @@
 """Taking away what base_users no longer declares, and naming every way in that remains."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from provision.api import (
     AccountLock,
@@ -14,13 +15,15 @@ from provision.api import (
     fingerprint,
     wanted_user,
 )
-from provision.hardware.facts import Account
+from provision.hardware.facts import Account, Key
 
 from .account_record import Grants, Record
 from .settings import Settings
 
 # sudoers gives these every right, as Debian and Ubuntu ship it.
 _SUDO_GROUPS = ("sudo", "admin")
+# The only files that AuthorizedKey edits.
+_EDITED = ("/.ssh/authorized_keys", "/.ssh/authorized_keys2")
 
 
 def removed_accounts(node: Node, settings: Settings, record: Record) -> list[str]:
@@ -37,11 +40,40 @@ def revocations(node: Node, settings: Settings, record: Record) -> Iterator["Rev
             yield Revocation(node, account, record, listed.get(account.name))
 
 
+class HeldKey(NamedTuple):
+    """A key that was revoked from `owner`, and that `account` has too."""
+
+    owner: str
+    account: Account
+    key: Key
+
+    @property
+    def remark(self) -> str:
+        return (
+            f"the key {self.key.fingerprint}, revoked from {self.owner} in base_users, still "
+            f"opens {self.account.name}: remove it from {self.key.file}"
+        )
+
+
+def held_elsewhere(node: Node, settings: Settings, record: Record) -> list[HeldKey]:
+    """Providers put a key in root's file too. One that base_users declares there is meant to be."""
+    by_name = {each.name: each for each in revocations(node, settings, record)}
+    owners = record.revoked | {key: name for name, each in by_name.items() for key in each.revoked}
+    return [
+        HeldKey(owner, account, key)
+        for account in node.facts.accounts
+        for key in account.keys
+        if (owner := owners.get(key.fingerprint))
+        and owner != account.name
+        and not (account.name in by_name and by_name[account.name].decides(key))
+    ]
+
+
 class Revocation:
     """For one account. `wanted` is None if it has left base_users."""
 
     def __init__(self, node: Node, account: Account, record: Record, wanted: Grants | None) -> None:
-        self._node, self._account, self._name = node, account, account.name
+        self._node, self._account, self.name = node, account, account.name
         self._was_removed = account.name in record.removed
         self._is_listed, self._wanted = wanted is not None, wanted or Grants()
         self._is_login = account.name == _login_user(node)
@@ -52,8 +84,11 @@ class Revocation:
             key.fingerprint
             for key in account.keys
             if key.fingerprint not in self._wanted.keys
+            and key.file.endswith(_EDITED)
             and (key.fingerprint in had.keys or self._ledger_withdraws_key(key.fingerprint))
         }
+        # Also those that somebody has already removed by hand.
+        self.revoked = self._keys | (set(had.keys) - set(self._wanted.keys))
         self._groups = {
             group
             for group in account.joined_groups
@@ -62,7 +97,7 @@ class Revocation:
         }
 
     def items(self) -> Iterator[Item]:
-        account, name = self._account, self._name
+        account, name = self._account, self.name
         for key in sorted(self._keys):
             if not self._ledger_withdraws_key(key):
                 yield AuthorizedKey.revoked(name, key)
@@ -85,17 +120,24 @@ class Revocation:
                 Harm.LOCK_ACCOUNTS, f"end SSH logins for {name}; to keep them, {remedy} base_users"
             )
 
+    def decides(self, key: Key) -> bool:
+        """Whether base_users declares this line's key, or has the line removed."""
+        return key.fingerprint in self._wanted.keys or self._removes(key)
+
+    def _removes(self, key: Key) -> bool:
+        return key.fingerprint in self._keys and key.file.endswith(_EDITED)
+
     def still_granted(self) -> list[str]:
         """What has been taken out of base_users, but not yet from the node."""
-        keys = (f"{self._name} still has the key {key}" for key in sorted(self._keys))
-        return [*keys, *(f"{self._name} is still in {group}" for group in sorted(self._groups))]
+        keys = (f"{self.name} still has the key {key}" for key in sorted(self._keys))
+        return [*keys, *(f"{self.name} is still in {group}" for group in sorted(self._groups))]
 
     def _locking(self, remaining: Sequence[str]) -> Iterator[Item]:
         yield from self._leaving(self._undeclared_sudo_groups())
-        yield AccountLock(self._name)
+        yield AccountLock(self.name)
         yield Consent(
             Harm.LOCK_ACCOUNTS,
-            f"lock {self._name}, which has left base_users but still has {'; '.join(remaining)}. "
+            f"lock {self.name}, which has left base_users but still has {'; '.join(remaining)}. "
             "Its logins, sudo and cron jobs end, and its files stay; to keep them, put it back "
             "in base_users",
         )
@@ -103,22 +145,21 @@ class Revocation:
     def _leaving(self, groups: Sequence[str]) -> Iterator[Membership]:
         for group in groups:
             if not self._ledger_withdraws_group(group):
-                yield Membership(f"{self._name} in {group}", member=False)
+                yield Membership(f"{self.name} in {group}", member=False)
 
     def _standing(self) -> str:
         if self._is_listed:
-            return f"beyond what base_users declares, {self._name} has"
-        return f"{self._name} has left base_users, and still has"
+            return f"beyond what base_users declares, {self.name} has"
+        return f"{self.name} has left base_users, and still has"
 
     def _remaining(self) -> list[str]:
         """The undeclared ways in and rights that the account has once this is done."""
         account, login = self._account, self._node.login
         ours = fingerprint(login.public_key or "") if login and self._is_login else None
-        accounted_for = {*self._wanted.keys, *self._keys, *([ours] if self._is_listed else [])}
         ways = [
             f"the key {key.fingerprint} in {key.file}"
             for key in account.keys
-            if key.fingerprint not in accounted_for
+            if not (self.decides(key) or (self._is_listed and key.fingerprint == ours))
         ]
         if self._keeps_password_login():
             ways.append("a password that sshd accepts")
@@ -130,19 +171,19 @@ class Revocation:
         return [group for group in _SUDO_GROUPS if group in rest]
 
     def _takes_last_way_in(self) -> bool:
-        keys = {key.fingerprint for key in self._account.keys} - self._keys
+        keys = [key for key in self._account.keys if not self._removes(key)]
         stays = keys or self._wanted.keys or self._keeps_password_login()
         return self._account.by_key and bool(self._keys) and not stays
 
     def _keeps_password_login(self) -> bool:
-        excepted = self._name in self._node.settings["hardening"].password_users
+        excepted = self.name in self._node.settings["hardening"].password_users
         return self._account.by_password and (excepted or not _hardens(self._node))
 
     def _ledger_withdraws_key(self, key: str) -> bool:
-        return self._node.facts.access_changes.get(f"key:{key} of {self._name}", False)
+        return self._node.facts.access_changes.get(f"key:{key} of {self.name}", False)
 
     def _ledger_withdraws_group(self, group: str) -> bool:
-        return self._node.facts.access_changes.get(f"membership:{self._name} in {group}", False)
+        return self._node.facts.access_changes.get(f"membership:{self.name} in {group}", False)
 
 
 def _login_user(node: Node) -> str | None:

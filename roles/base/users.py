@@ -36,6 +36,8 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
         yield from _user(node, user, record.accounts.get(user.name))
     for revocation in revoking.revocations(node, settings, record):
         yield from revocation.items()
+    elsewhere = revoking.held_elsewhere(node, settings, record)
+    yield from (Note(held.remark) for held in elsewhere if held.account.by_key)
     yield from map(Note, password_remarks(node, settings))
     passwordless = [user.name for user in settings.users if user.sudo == "passwordless"]
     if passwordless or settings.sudo_rules:
@@ -47,7 +49,8 @@ def resources(node: Node, settings: Settings) -> Iterator[Item]:
     if settings.users or removed:
         # Committed or undone with the changes above. localhost can't have guarded changes.
         yield Stage.ACCOUNTS if node.login else Stage.SYSTEM
-        yield account_record.as_file(settings.users, removed)
+        revoked = {held.key.fingerprint: held.owner for held in elsewhere}
+        yield account_record.as_file(settings.users, removed, revoked)
 
 
 def _user(node: Node, user: User, had: Grants | None) -> Iterator[Item]:

@@ -4,6 +4,7 @@ import dataclasses
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from provision.api import Login, fingerprint
 from provision.engine.blueprint import draw
@@ -14,22 +15,27 @@ from tests.support.rigs import node_of
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
 PRINT = fingerprint(KEY)
+OWN_FILE = "/home/ann/.ssh/authorized_keys"
 ANN = Account(
-    "ann", False, True, has_key=True, keys=(Key(PRINT, "", "keys"),), joined_groups=("sudo",)
+    "ann", False, True, has_key=True, keys=(Key(PRINT, "", OWN_FILE),), joined_groups=("sudo",)
 )
 HAD_ANN = json.dumps({"version": 1, "accounts": {"ann": {"keys": [PRINT], "groups": ["sudo"]}}})
 
 
-def plan(users, account=ANN, record=HAD_ANN, login="trader", **facts):
+def drawn(users, account=ANN, record=HAD_ANN, login="trader", others=(), **facts):
     node = node_of(
         "trader",
         f"base_users={json.dumps(users)}",
         "hardening_allowed_users=[]",
-        accounts=(account,),
+        accounts=(account, *others),
         readings={"base_accounts": record},
         **facts,
     )
-    found = draw(dataclasses.replace(node, login=Login(login, login)), [load_role("base")])
+    return draw(dataclasses.replace(node, login=Login(login, login)), [load_role("base")])
+
+
+def plan(*arguments, **named):
+    found = drawn(*arguments, **named)
     kinds = ("key", "membership", "account-lock")
     return (
         [step.resource.key for step in found.steps if step.resource.kind in kinds],
@@ -58,6 +64,31 @@ def test_a_system_account_is_never_locked():
     )
     assert (steps, consents) == ([f"key:{PRINT} of ann"], [])
     assert "SHA256:other" in note
+
+
+def test_a_leaver_with_its_key_in_a_file_that_we_do_not_edit_is_locked():
+    ann = replace(ANN, keys=(*ANN.keys, Key(PRINT, "", "/etc/ssh/keys/ann")))
+    steps, (consent,), _ = plan([], ann)
+    assert "account-lock:ann" in steps
+    assert f"still has the key {PRINT} in /etc/ssh/keys/ann" in consent
+    _, consents, (note,) = plan([{"name": "ann"}], ann)
+    assert consents == []
+    assert "/etc/ssh/keys/ann" in note
+
+
+def test_a_revoked_key_that_opens_another_account_is_named_until_it_is_gone():
+    def record(*arguments, **named):
+        claims = drawn([], *arguments, **named).claims
+        return claims["file:/var/lib/provision/accounts.json"].resource.content
+
+    root = Account("root", False, True, keys=(Key(PRINT, "", "/root/.ssh/authorized_keys"),))
+    (note,) = plan([], others=[root])[2]
+    assert "still opens root: remove it from /root/.ssh/authorized_keys" in note
+    ann, after = Account("ann", False, False), record(others=[root])
+    assert plan([], ann, after, others=[root])[2] == [note]
+    assert record(ann, after, others=[root]) == after
+    assert PRINT not in record(ann, after)
+    assert plan([{"name": "root", "keys": [KEY]}], others=[root])[2] == []
 
 
 def test_an_account_from_release_0_2_is_known_by_the_ledger():
