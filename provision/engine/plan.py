@@ -4,7 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from provision.api import Consent, Deferred, Harm, NotApplicable, Note, Stage
-from provision.engine import burn_in, gpu_containers, identity, new_kernel, quiet, reboot, sites
+from provision.engine import (
+    burn_in,
+    gpu_containers,
+    identity,
+    last_key,
+    new_kernel,
+    quiet,
+    reboot,
+    sites,
+)
 from provision.engine.blueprint import Blueprint
 from provision.engine.reports import Change, Plan, Remark
 from provision.engine.session import Session
@@ -25,7 +34,7 @@ def make_plan(session: Session, *, may_reboot: bool) -> Plan:
     found, owed = session.compare(blueprint.batch(blueprint.steps, list(Stage)))
     reboots = sorted({*owed, *blueprint.reboots_due, *new_kernel.reboots(node.facts, found)})
     consents = identity.consents(session, node.facts.identity)
-    consents += sites.consents(session, found)
+    consents += [*sites.consents(session, found), *last_key.consents(node, found)]
     consents += [*blueprint.consents, *quiet.for_changes(session, found, node.facts)]
     changes = [change for change in found if change.action != "inapplicable"]
     remarks = [*remarks_of(blueprint), *_skipped(session), *_inapplicable(found)]

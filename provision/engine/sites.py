@@ -1,10 +1,11 @@
 """Which site a run is from. It takes nothing of another site's off a node without consent."""
 
 import socket
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from provision.agent import grants
 from provision.api import Consent, Harm
 from provision.inventory.model import Host
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from provision.engine.session import Session
 
 _WORKING_FOLDER = " with the variables in "
+# Of a key, a membership and an account lock.
+_REVOCATIONS = {("key", "revoked"), ("member", "no"), ("logins", "refused")}
 
 
 def site_id(host: Host, roles_home: Path | None) -> str:
@@ -29,14 +32,17 @@ def has_others(session: "Session") -> bool:
     return any(site != session.job.site_id for site in session.node.facts.identity.sites)
 
 
-def consents(session: "Session", changes: Iterable["Change"]) -> list[Consent]:
+def consents(session: "Session", changes: Sequence["Change"]) -> list[Consent]:
     job = session.job
     if session.node.facts.has_inventory and not job.in_inventory:
         return []  # no-inventory asks about it all
+    # A key that was on the node already has no ledger entry, but the record that declared it has.
+    of_role = {c.role: c.site for c in changes if c.site not in (None, job.site_id)}
     wanted = (
-        f"{verb} what the role {change.role} made when it was applied from {change.site}"
+        f"{verb} what the role {change.role} made when it was applied from {site}"
         for change in changes
-        if change.site not in (None, job.site_id) and (verb := _harm(change, job.site_id))
+        if (site := change.site or of_role.get(change.role)) not in (None, job.site_id)
+        and (verb := _harm(change, job.site_id))
     )
     return [Consent(Harm.OTHER_SITE, what) for what in dict.fromkeys(wanted)]
 
@@ -44,7 +50,16 @@ def consents(session: "Session", changes: Iterable["Change"]) -> list[Consent]:
 def _harm(change: "Change", site: str) -> str | None:
     if change.action == "withdraw":
         return None if change.effect == "leave" else "withdraw"
+    if change.action == "fix" and _takes_access(change):
+        return "revoke a key or a right in"
     # A copy of the site may have been edited on purpose. Another working folder's variables
     # replace the settings by accident.
     inventories = {name.partition(_WORKING_FOLDER)[0] for name in (site, change.site or "")}
     return "change" if change.action == "fix" and len(inventories) == 1 else None
+
+
+def _takes_access(change: "Change") -> bool:
+    old, new = change.differences.get("content", ("", ""))
+    path = Path(change.key.partition(":")[2].partition(" #")[0])
+    results = {(name, wanted) for name, (_, wanted) in change.differences.items()}
+    return bool(results & _REVOCATIONS or grants.revoked(path, old or "", new or ""))
