@@ -1,5 +1,6 @@
 """What the controller asks the node to plan or apply."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from provision.agent.framing import Message
@@ -16,7 +17,7 @@ class Step:
     owes: list[str]
     # Whether a secret went into it.
     secret: bool = False
-    # Whether it reacts to a file that holds one, which its programs' output may quote.
+    # Whether its programs may read a file that holds one, and quote it in their output.
     reads_secret: bool = False
     # Whether it is part of a change of a serving unit, which is rolled back if it fails.
     serves: bool = False
@@ -37,6 +38,9 @@ class Batch:
     roles_left_out: list[str]
     # Tells one inventory's entries from another's.
     site: str = ""
+    # The keys of the run's steps that are under the guard, in this batch or another.
+    guarded: Collection[str] = ()
+    built_in_roles: Collection[str] = ()
     ledger: Ledger = field(default_factory=Ledger)
 
     @classmethod
@@ -48,6 +52,7 @@ class Batch:
         batch = cls(
             request["stages"], steps, roles, claimed, request["roles_left_out"], request["site"]
         )
+        batch.guarded, batch.built_in_roles = request["guarded"], request["built_in_roles"]
         batch.ledger.has_inventory |= request["has_inventory"]
         return batch
 

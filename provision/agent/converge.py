@@ -12,6 +12,7 @@ from provision.agent.guard import Guard
 from provision.agent.ledger import Ledger, reboot_reasons
 from provision.agent.process import StepError, StepFailed
 from provision.agent.resources import subject_of
+from provision.agent.resources.file import File
 from provision.agent.resources.path_resource import PathResource
 from provision.agent.resources.resource import Inapplicable, NotKnownYet, Resource
 from provision.agent.run import Run
@@ -54,12 +55,12 @@ class _Planner:
         self.writers: list[tuple[Step, Path]] = []
 
     def withdraw(self, key: str) -> None:
-        withdrawal = withdrawal_of(key, self._ledger)
+        withdrawal = withdrawal_of(key, self._batch)
         del self._ledger.resources[key]
         if withdrawal.effect:
             self.changes.append(withdrawal.change())
         if withdrawal.changes_the_node:
-            self.owed.update(withdrawal.entry["owes"])
+            self.owed.update(withdrawal.owes)
             if withdrawal.place and withdrawal.entry.get("secret"):
                 self._ledger.secrets.setdefault(str(withdrawal.place), None)
             withdrawal.simulate()
@@ -114,7 +115,7 @@ def _apply(
                     applier.step(item)
             else:
                 with _blamed_on(ledger.resources[item]["role"], item):
-                    applier.withdraw(withdrawal_of(item, ledger))
+                    applier.withdraw(withdrawal_of(item, batch))
     except StepError:
         # The guard puts its own copy back, and may have done so already.
         if not (guard and guard.armed):
@@ -136,10 +137,11 @@ class _Applier:
         entry, place, change = withdrawal.entry, withdrawal.place, withdrawal.change()
         if withdrawal.changes_the_node:
             secret = bool(entry.get("secret") or (place and self._may_hold_secret(place)))
-            with self._changing(change, entry["owes"], None, secret=secret):
+            with self._changing(change, withdrawal.owes, None, secret=secret):
                 if place:
                     secrecy.note_change(place, self._ledger, None, secret=secret)
-                self._ledger.owe(entry["owes"])
+                secrecy.note_withdrawal(withdrawal.key, entry)
+                self._ledger.owe(withdrawal.owes)
                 withdrawal.carry_out()
         self._ledger.forget(withdrawal.key)
         if withdrawal.effect:
@@ -175,13 +177,18 @@ class _Applier:
             resource.fix()
             return
         outcome, earlier = resource.outcome(), ledger.resources.get(key)
-        if earlier and earlier["before"] is None and not earlier.get("revoked"):
-            # It was a seed until now, so this is the first change that can be put back.
+        fields["place"] = place = str(resource.place)
+        was_seed = earlier and earlier["before"] is None and not earlier.get("revoked")
+        if earlier and (was_seed or earlier.get("place", place) != place):
+            # This is the first change that can be put back, or the first where a link now leads.
             earlier = None
             del ledger.resources[key]
         # What is replaced may be an older secret, which a withdrawal's diff would show.
         if step.secret or (earlier is None and self._may_hold_secret(resource.name)):
             fields["secret"] = True
+        if isinstance(resource, File):
+            asked = resource.mode is not None
+            fields["mode"] = outcome.mode if asked else (earlier or {}).get("mode")
         keeps_secret = step.secret or not resource.replaces_all
         ours = outcome if keeps_secret else None
         secrecy.note_change(resource.place, ledger, ours, secret=step.secret)
@@ -234,6 +241,8 @@ def _note_converged(step: Step, batch: Batch) -> None:
         entry.pop("revoked", None)
     elif entry:
         entry["wrote"] = resource.marks(entry)
+        if "place" not in entry:
+            entry["place"] = str(resource.place)
         if step.secret:
             entry["secret"] = True
 

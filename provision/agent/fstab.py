@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from provision.agent import disk
+from provision.agent import disk, paths
 from provision.agent.process import StepError, capture
 from provision.agent.resources.file_system import FSTAB
 
@@ -47,6 +47,18 @@ def kept_bootable() -> Iterator[None]:
                     f"the entry for {entry.target} would stop the next boot, so {FSTAB} was put "
                     f"back. Correct it, or give it the option nofail. {why}"
                 )
+
+
+def may_go_back(place: Path, earlier: paths.PathState) -> bool:
+    """Whether the boot is sure to survive that. A plan asks, so no idle disk is tried."""
+    if place != FSTAB.resolve():
+        return True
+    present = awaited(paths.look(place).text() or "")
+    in_use = {(entry.source, entry.target) for entry in present}
+    return all(
+        entry in present or ((entry.source, entry.target) in in_use and not _why_not(entry))
+        for entry in awaited(earlier.text() or "")
+    )
 
 
 def awaited(text: str) -> list[Entry]:

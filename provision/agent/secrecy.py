@@ -10,6 +10,7 @@ from pathlib import Path
 
 from provision.agent import paths, store
 from provision.agent.batch import Step
+from provision.agent.framing import Message
 from provision.agent.ledger import Ledger
 from provision.agent.paths import PathState
 from provision.agent.process import StepError, listen
@@ -52,6 +53,13 @@ def note_change(place: Path, ledger: Ledger, outcome: PathState | None, *, secre
     for digest in filter(None, (ledger.secrets.get(str(place)), ours)):
         store.mark_secret(digest)
     ledger.secrets[str(place)] = ours
+
+
+def note_withdrawal(key: str, entry: Message) -> None:
+    """The withdrawal of a line may have turned a file back into an earlier version of ours."""
+    if key.startswith("file:") and entry.get("secret"):
+        for digest in entry.get("wrote", ()):
+            store.mark_secret(digest)
 
 
 def note_converged(step: Step, resource: PathResource, ledger: Ledger) -> None:

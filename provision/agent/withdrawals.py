@@ -1,19 +1,23 @@
 """Which ledger entries no role wants any more, when each is withdrawn, and what that does."""
 
+import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from provision.agent import paths, secrecy, snapshots
+from provision.agent import fstab, paths, secrecy, snapshots
 from provision.agent.batch import Batch, Step
 from provision.agent.framing import Message
 from provision.agent.ledger import Ledger
 from provision.agent.paths import PathState
 from provision.agent.process import StepError
+from provision.agent.read_at_start import OF_SSHD, OF_THE_NETWORK
 from provision.agent.resources import kind_of, ownership
 from provision.agent.resources.path_resource import PathResource, Stays
 from provision.agent.resources.resource import Inapplicable, NotKnownYet
+from provision.agent.resources.sshd import Sshd
 
 _ACCESS = "putting back what it replaced would bring back a key or a right"
 
@@ -29,6 +33,8 @@ class Withdrawal:
     # For a path: where, and what is there afterwards.
     place: Path | None = None
     outcome: PathState = field(default_factory=PathState)
+    # The restarts and runs that it causes.
+    owes: list[str] = field(default_factory=list)
 
     @property
     def changes_the_node(self) -> bool:
@@ -55,8 +61,48 @@ class Withdrawal:
             kind.restore(name, self.entry["before"])
 
 
-def withdrawal_of(key: str, ledger: Ledger) -> Withdrawal:
-    """By what is on the node now."""
+def withdrawal_of(key: str, batch: Batch) -> Withdrawal:
+    """By what is on the node now, and what this run can prove."""
+    withdrawal = _undoing(key, batch.ledger)
+    if withdrawal.place and (risk := _risk_of(withdrawal, withdrawal.place, batch)):
+        return Withdrawal(key, withdrawal.entry, "leave", note=risk)
+    return replace(withdrawal, owes=sorted({*withdrawal.entry["owes"], *_sshd_restart(key, batch)}))
+
+
+def _risk_of(withdrawal: Withdrawal, place: Path, batch: Batch) -> str | None:
+    """Why a path is better left as it is."""
+    entry = withdrawal.entry
+    if entry.get("place", str(place)) != str(place):
+        return f"its path now leads to {place}, which provision didn't write"
+    if not fstab.may_go_back(place, withdrawal.outcome):
+        return "the entry that it replaced might stop the next boot"
+    if entry["role"] in batch.built_in_roles:
+        return None
+    if "written_by" in entry and "wrote" not in entry:
+        return "an earlier release wrote it, and kept nothing to tell a later edit by"
+    is_loaded = any(debt in batch.guarded for debt in entry["owes"])
+    if _is_content_of(OF_THE_NETWORK, withdrawal.key) and not is_loaded:
+        return "nothing in this run would load the change, which might shut you out at a boot"
+    return None
+
+
+def _is_content_of(files: re.Pattern[str], key: str) -> bool:
+    kind, name = kind_of(key)
+    is_content = issubclass(kind, PathResource) and kind.kind not in ("attributes", "directory")
+    return is_content and bool(files.match(name.partition(" #")[0]))
+
+
+def _sshd_restart(key: str, batch: Batch) -> dict[str, Step]:
+    """By its key, if withdrawing that entry needs one and the roles have none for it any more."""
+    entry = batch.ledger.resources[key]
+    has_one = any(debt.startswith("sshd:") and debt in batch.claimed for debt in entry["owes"])
+    if has_one or not _is_content_of(OF_SSHD, key):
+        return {}
+    sshd = Sshd(f"sshd for {entry['role']}", {})
+    return {sshd.key: Step(sshd, entry["role"], entry["stage"], [])}
+
+
+def _undoing(key: str, ledger: Ledger) -> Withdrawal:
     entry, (kind, name) = ledger.resources[key], kind_of(key)
     before = entry["before"]
     if entry.get("revoked") or (before is not None and kind.gives_access_back(name, before)):
@@ -120,6 +166,9 @@ def in_order(batch: Batch, *, planning: bool) -> Iterator[str | Step]:
             rivals[heir] |= claims
         elif not claims and ledger.resources[key]["stage"] in batch.stages:
             first.append(key)
+    restarts: dict[str, Step] = {}
+    for key in itertools.chain(first, *waiting.values()):
+        restarts |= _sshd_restart(key, batch)
     yield from first
     for key, step in steps.items():
         if key in waiting:
@@ -127,6 +176,7 @@ def in_order(batch: Batch, *, planning: bool) -> Iterator[str | Step]:
             if not _taken_over(waiting[key], heirs, ledger, planning):
                 yield from waiting[key]
         yield step
+    yield from (step for key, step in restarts.items() if key not in steps)
 
 
 def _leaving(batch: Batch) -> list[str]:
@@ -205,7 +255,7 @@ def _simulated(
     befores = {}
     with paths.simulation():
         for key in keys:
-            withdrawal_of(key, ledger).simulate()
+            _undoing(key, ledger).simulate()
         for resource in resources:
             if resource.differences():
                 befores[resource.key] = resource.before() if remember else None

@@ -26,7 +26,7 @@ from provision.api.items import Owed
 from provision.engine import guarded
 from provision.engine.placing import refuse_rivalry
 from provision.engine.roles import ORDER, Role
-from provision.engine.secrecy import secrecy_of
+from provision.engine.secrecy import is_site_secret, secrecy_of
 from provision.errors import ProvisionError
 from provision.sizing.stack import supported_systems
 
@@ -86,10 +86,13 @@ class Blueprint:
         for reboot in self.reboots:
             for trigger in reboot.after:
                 owes[trigger.key].append(REBOOT + reboot.reason)
+        with_secrets = {s.role for s in self.steps if is_site_secret(s.role, s.resource)}
         return {
             "stages": stages,
             "complete_roles": sorted(self.complete),
             "claimed": list(self.claims),
+            "guarded": [step.resource.key for step in self.steps if step.recorded_stage.guarded],
+            "built_in_roles": ORDER,
             "steps": [
                 {
                     "resource": step.resource.to_wire(),
@@ -97,7 +100,7 @@ class Blueprint:
                     "stage": step.recorded_stage,
                     "owes": owes[step.resource.key],
                     "serves": step.role in ORDER and step.stage == Stage.SERVICES,
-                    **secrecy_of(step.role, step.resource),
+                    **secrecy_of(step.role, step.resource, with_secrets),
                 }
                 for step in steps
             ],

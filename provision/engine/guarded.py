@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from provision.agent.read_at_start import OF_SSHD, OF_THE_NETWORK
 from provision.agent.resources.attributes import Attributes
 from provision.agent.resources.boot_sysctl import BootSysctl
 from provision.agent.resources.command import Command
@@ -41,13 +42,6 @@ _LOGIN = re.compile(
 )
 _FIREWALLS = r"nftables|ufw|firewalld|netfilter-persistent"
 _UNITS = re.compile(rf"(sshd?|systemd-networkd|networking|NetworkManager|{_FIREWALLS})(\.\w+)?")
-# These are read only at a start, so a login proves nothing about them until there has been one.
-_OF_SSHD = re.compile(r"/etc/(ssh/sshd_config(\.d/|$)|default/ssh$|systemd/system/sshd?\.)")
-_OF_THE_NETWORK = re.compile(
-    r"/etc/(netplan/.*\.yaml$|systemd/network/|network/interfaces(\.d/|$)|nftables\.conf$"
-    r"|NetworkManager/system-connections/|iptables/rules\.v[46]$|ufw/.*\.(rules|conf)$"
-    r"|default/ufw$)"
-)
 
 
 def controls_access(path: str) -> bool:
@@ -110,13 +104,13 @@ def _is_sysctl(resource: Resource) -> bool:
 
 def sshd_restart(role: str, resources: Sequence[Resource]) -> list[Sshd]:
     """Whether or not they notify one: a role's own handler may not reach sshd's socket."""
-    files = _contents_under(_OF_SSHD, resources)
+    files = _contents_under(OF_SSHD, resources)
     return [Sshd(f"sshd for {role}", {}, restart_on=files)] if files else []
 
 
 def refuse_unprovable(resources: Sequence[Resource]) -> None:
     """What would first take effect at a boot, long after the guard has gone."""
-    for file in _contents_under(_OF_THE_NETWORK, resources):
+    for file in _contents_under(OF_THE_NETWORK, resources):
         loaders = (r for r in resources if isinstance(r, Command) or _is_risky(r, ()))
         if not any(file in loader.triggers() for loader in loaders):
             raise ProvisionError(

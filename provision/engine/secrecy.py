@@ -1,6 +1,10 @@
 """Which steps have a secret in them, so that the node hides their diffs and their output."""
 
+from collections.abc import Collection
+
+from provision.agent.resources.command import Command
 from provision.agent.resources.file import File
+from provision.agent.resources.handler import Handler
 from provision.agent.resources.line import Line
 from provision.agent.resources.resource import Resource
 from provision.agent.resources.text_block import TextBlock
@@ -8,11 +12,21 @@ from provision.engine.roles import ORDER
 from provision.inventory.secrets import holds_vaulted, roles_with_secret_settings
 
 
-def secrecy_of(role: str, resource: Resource) -> dict[str, bool]:
-    """As a step of a batch has it."""
-    # Our own units and commands are known not to quote their files.
-    reads = role not in ORDER and any(_is_secret(role, file) for file in resource.triggers())
+def secrecy_of(
+    role: str, resource: Resource, with_secrets: Collection[str] = ()
+) -> dict[str, bool]:
+    """As a step of a batch has it. `with_secrets` are the site's roles that have any."""
+    # There is no telling which of its role's files a program reads.
+    runs_a_program = resource.is_unit or isinstance(resource, Command | Handler)
+    reads = (runs_a_program and role in with_secrets) or any(
+        is_site_secret(role, file) for file in resource.triggers()
+    )
     return {"secret": _is_secret(role, resource), "reads_secret": reads}
+
+
+def is_site_secret(role: str, resource: Resource) -> bool:
+    """Our own units and commands are known not to quote their files."""
+    return role not in ORDER and _is_secret(role, resource)
 
 
 def _is_secret(role: str, resource: Resource) -> bool:

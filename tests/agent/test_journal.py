@@ -187,7 +187,8 @@ def released(own, request):
     return own
 
 
-def test_all_that_a_release_made_is_withdrawn_but_for_what_it_revoked(released):
+def test_all_that_a_release_made_is_withdrawn_but_for_what_it_revoked(released, monkeypatch):
+    monkeypatch.setattr("provision.engine.blueprint.ORDER", ("own",))
     released.run()
     found = {path.name: path.read_text() for path in released.files.iterdir()}
     expected = {"replaced": "theirs\n", "authorized_keys": "ssh-ed25519 AAAAnew\n"}
@@ -198,9 +199,12 @@ def test_all_that_a_release_made_is_withdrawn_but_for_what_it_revoked(released):
     assert released.holders_of("AAAAleaver") == released.holders_of("Hunter4") == []
 
 
-def test_a_file_edited_since_a_release_wrote_it_is_left(released):
+@pytest.mark.parametrize(("built_in", "seconds"), [((), -60), ((), 60), (("own",), 60)])
+def test_a_file_edited_since_a_release_wrote_it_is_left(released, monkeypatch, built_in, seconds):
+    """A run of another role may have saved the ledger after the edit."""
+    monkeypatch.setattr("provision.engine.blueprint.ORDER", built_in)
     (released / "new").write_text("mine\n")
-    os.utime(released / "new", (later := time.time() + 60, later))
+    os.utime(released / "new", (edited := time.time() + seconds, edited))
     released.run()
     assert (released / "new").read_text() == "mine\n"
 

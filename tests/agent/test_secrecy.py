@@ -110,6 +110,32 @@ def test_a_handler_that_quotes_the_file(own):
         own.run("{copy: {dest: ROOT/a, content: '{{ db | upper }}'}, notify: test}")
 
 
+@pytest.mark.parametrize(("content", "hidden"), [("{{ db | b64encode }}", True), ("plain", False)])
+def test_any_program_of_a_role_may_quote_its_secret_file(own, content, hidden):
+    blueprint = own.wanting(
+        f"copy: {{dest: ROOT/a, content: '{content}'}}",
+        "service: {name: app, state: started}",
+        "command: {cmd: app --init, creates: ROOT/b}",
+    )
+    steps = blueprint.batch(blueprint.steps, [])["steps"]
+    assert [step["reads_secret"] for step in steps] == [False, hidden, hidden]
+
+
+def test_a_command_that_quotes_the_file_unnotified(own):
+    with pytest.raises(StepError, match="Its output may hold a secret"):
+        own.run(
+            "copy: {dest: ROOT/a, content: '{{ db | upper }}'}",
+            """command: {cmd: "sh -c 'cat $1; exit 1' sh ROOT/a", creates: ROOT/b}""",
+        )
+
+
+def test_a_secret_that_a_line_replaced_is_in_no_backup_after_the_withdrawal(own):
+    own.run(r'copy: {dest: ROOT/a, content: "host=a\npassword={{ db }}\n"}')
+    own.run("lineinfile: {path: ROOT/a, regexp: ^password, line: password=none}")
+    own.run()
+    assert (own.tree(), own.holders_of("Hunter2")) == ({}, [])
+
+
 def test_what_a_python_role_makes_of_a_short_vaulted_setting(own):
     own.site_files["roles/own/role.py"] = PYTHON
     assert "+(a secret)" in own.run(None)

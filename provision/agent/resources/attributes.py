@@ -2,7 +2,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from provision.agent import paths
+from provision.agent import grants, paths
 from provision.agent.framing import Message
 from provision.agent.paths import PathState
 from provision.agent.process import StepError
@@ -73,8 +73,17 @@ class Attributes(PathResource):
         return replace(now, mode=mode, owner=str(owner), group=str(group))
 
     @classmethod
-    def earlier_text(cls, name: str, before: Any) -> str:
-        return ""
+    def gives_access_back(cls, name: str, before: Any) -> bool:
+        """Keys are out of use while their owner can't read them."""
+        now, (mode, uid, _) = paths.look(name, follow=True), before
+        if now.kind == paths.NOTHING:
+            return False
+        if not mode & ~now.mode & 0o500 and ownership.names(str(uid), now.group) == ownership.names(
+            now.owner, now.group
+        ):
+            return False
+        files = (Path(name, inner) for inner in ("", "authorized_keys", ".ssh/authorized_keys"))
+        return any(grants.revoked(f, paths.look(f, follow=True).text() or "", "") for f in files)
 
     @classmethod
     def snapshot(cls, name: str) -> Any:

@@ -1,10 +1,11 @@
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from provision.agent import paths, snapshots
+from provision.agent.framing import Message
 from provision.agent.paths import PathState
 from provision.agent.process import StepError, run
 from provision.agent.resources import ownership
@@ -58,6 +59,14 @@ class File(PathResource):
 
     def fix(self) -> None:
         snapshots.put(self.place, self.outcome(), validator(self.validate))
+
+    @classmethod
+    def taken_back(cls, name: str, entry: Message) -> PathState:
+        """A permission that somebody has taken away since doesn't come back."""
+        now, earlier = paths.look(name), super().taken_back(name, entry)
+        if now.kind == earlier.kind == paths.FILE and now.mode != entry.get("mode", now.mode):
+            return replace(earlier, mode=earlier.mode & now.mode)
+        return earlier
 
     @classmethod
     def mark_of(cls, state: PathState) -> Any:
