@@ -16,7 +16,7 @@ from pathlib import Path
 from provision.agent import disk, gpu_containers, ledger, rollback, systemd
 from provision.agent.framing import Message
 from provision.agent.process import StepError, listen, run, say
-from provision.agent.resources import from_wire, kind_of
+from provision.agent.resources import from_wire, kind_of, subject_of
 from provision.agent.resources.resource import Resource
 
 FOLDER = disk.STATE / "guard"
@@ -115,7 +115,8 @@ def watch() -> None:
 
 def _restore(journal: Message) -> None:
     _BALLAST.unlink(missing_ok=True)
-    say(f"undoing unconfirmed changes: {', '.join(key for key, _ in journal['snapshots'])}")
+    subjects = (subject_of(key) for key, _ in journal["snapshots"])
+    say(f"undoing unconfirmed changes: {', '.join(subjects)}")
     with rollback.carrying_on("containers:cards", {}):
         gpu_containers.protect()
     snapshots = journal["snapshots"]

@@ -17,6 +17,8 @@ _SECRET_IN_TEXT = re.compile(
     re.IGNORECASE,
 )
 _NUMBER = re.compile(r"\d+(\.\d+)?")
+# They are from a hash of the line, and so could confirm a guess at a short secret.
+_DIGITS_OF_A_LINE = re.compile(r"(\bline:/.*?) #(?:[0-9a-f]{4}){1,2}\b")
 # Shorter text would be found all over the output, so only the files that hold it are hidden.
 _SHORTEST_CONCEALED = 4
 _from_vaults: set[str] = set()
@@ -43,7 +45,7 @@ def conceal(text: str) -> str:
     """Masks each value that this run has taken from a vault. For diffs, messages and logs."""
     for secret in sorted((s for s in tuple(_from_vaults) if s in text), key=len, reverse=True):
         text = text.replace(secret, MASK)
-    return text
+    return _DIGITS_OF_A_LINE.sub(r"\1", text)
 
 
 def concealed(data: object) -> object:

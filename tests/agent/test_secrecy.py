@@ -1,11 +1,12 @@
 """A secret stays secret once it has been in a file."""
 
+import msgspec
 import pytest
 from ansible.parsing.vault import VaultLib, VaultSecret
 
 from provision.agent.process import StepError
 from provision.engine.secrecy import secrecy_of
-from provision.inventory.secrets import MASK, masked
+from provision.inventory.secrets import MASK, concealed, masked
 
 VAULT = 'db: S3cr3t-Hunter2\npin: "7q1"\nown_pin: "7q1"\n'
 PYTHON = """
@@ -74,6 +75,15 @@ def test_a_secret_line_in_somebody_elses_file(own):
     own.run("copy: {dest: ROOT/a, content: x}")
     own.run()
     assert (own / "a").read_text() == "theirs\n"
+
+
+@pytest.mark.parametrize("line", ["pin={{ pin }}", "pin=typed"])
+def test_no_digit_of_a_lines_hash_is_shown(own, line):
+    task = f"lineinfile: {{path: ROOT/a b, line: '{line}', create: true}}"
+    (change,) = own.plan(own.wanting(task))
+    assert concealed(msgspec.to_builtins(change))["key"] == f"line:{own / 'a b'}"
+    assert own.run(task)[0] == "add line a b"
+    assert own.run()[0] == "withdraw line a b: delete it"
 
 
 def test_a_hand_edit_of_a_secret_file_is_backed_up_but_not_shown(own):

@@ -30,5 +30,8 @@ def kind_of(key: str) -> tuple[type[Resource], str]:
 def subject_of(key: str) -> str:
     """A key as it reads in a sentence."""
     kind, _, name = key.partition(":")
+    if kind == "line":
+        # The digits that tell a file's lines apart could confirm a guess at a short secret.
+        name = name.rpartition(" #")[0]
     words = kind.replace("-", " ")
     return words if name == words else f"{words} {name}"

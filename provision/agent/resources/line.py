@@ -52,7 +52,7 @@ class Line(PathResource):
     @property
     def key(self) -> str:
         identity = hashlib.sha256(ascii((self.line, self.pattern, self.present)).encode())
-        # For a secret, too short to confirm a guess with.
+        # Only root on the node sees the digits: subject_of and conceal leave them out.
         return f"{self.kind}:{self.name} #{identity.hexdigest()[: 4 if self.secret else 8]}"
 
     @property
