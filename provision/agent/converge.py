@@ -221,7 +221,8 @@ class _Applier:
             if self._guard:
                 around.enter_context(self._guard.changing(change["key"], resource))
             around.enter_context(self._run.changing(change, owes, resource, secret=secret))
-            around.enter_context(fstab.kept_bootable())
+            # A withdrawal has no task that could be corrected.
+            around.enter_context(fstab.kept_bootable(self._run.login_user if resource else None))
             if secret:
                 around.enter_context(secrecy.output_hidden(lambda line: self._emit({"line": line})))
             yield

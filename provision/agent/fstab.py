@@ -10,13 +10,14 @@ from pathlib import Path
 
 from provision.agent import disk, paths
 from provision.agent.process import StepError, capture
+from provision.agent.resources.account import find_account
 from provision.agent.resources.file_system import FSTAB
 
 # systemd boots on without such an entry, or else makes what a bind mount lacks.
 _NOT_AWAITED = {"nofail", "noauto", "_netdev", "x-systemd.automount", "bind", "rbind"}
 _NOT_LOCAL = re.compile(r"swap|(fuse\.)?(nfs4?|cifs|smb3|ceph|glusterfs|sshfs|lustre|davfs|afs)")
 # In a mount namespace of its own, so that nothing else sees it.
-_TRY = 'mount --no-mtab -t "$1" -o "$2" -- "$3" "$4" && umount "$4"'
+_TRY = 'mount --no-mtab -t "$1" -o "$2" -- "$3" "$4" && test -e "$4/$5" && umount "$4"'
 
 
 @dataclass(frozen=True)
@@ -28,25 +29,47 @@ class Entry:
 
 
 @contextlib.contextmanager
-def kept_bootable() -> Iterator[None]:
-    """Put the file back, and fail, if what ran inside added an entry that would stop the boot."""
+def kept_bootable(login_user: str | None) -> Iterator[None]:
+    """Put the file back, and fail, if what ran inside would spoil the next boot or its login."""
     before, file = disk.read(FSTAB), FSTAB.resolve()
     status = file.stat() if before is not None else None
     try:
         yield
     finally:
-        old = awaited(before or "")
-        for entry in awaited(disk.read(FSTAB) or ""):
-            if entry not in old and (why := _why_not(entry)):
-                if before is None or status is None:
-                    file.unlink(missing_ok=True)
-                else:
-                    owner = status.st_uid, status.st_gid
-                    disk.write(file, before, stat.S_IMODE(status.st_mode), owner)
-                raise StepError(
-                    f"the entry for {entry.target} would stop the next boot, so {FSTAB} was put "
-                    f"back. Correct it, or give it the option nofail. {why}"
-                )
+        if fault := next(_faults(before or "", disk.read(FSTAB) or "", login_user), None):
+            if before is None or status is None:
+                file.unlink(missing_ok=True)
+            else:
+                owner = status.st_uid, status.st_gid
+                disk.write(file, before, stat.S_IMODE(status.st_mode), owner)
+            raise StepError(fault)
+
+
+def _faults(before: str, after: str, login_user: str | None) -> Iterator[str]:
+    for entry in awaited(after):
+        if entry not in awaited(before) and (why := _why_not(entry)):
+            yield (
+                f"the entry for {entry.target} would stop the next boot, so {FSTAB} was put "
+                f"back. Correct it, or give it the option nofail. {why}"
+            )
+    for entry in _local(after):
+        if login_user and entry not in _local(before) and (keys := _hidden_keys(entry, login_user)):
+            yield (
+                f"the entry for {entry.target} would hide {keys} at the next boot, so {FSTAB} "
+                "was put back. Copy the folder's files to the new file system first."
+            )
+
+
+def _hidden_keys(entry: Entry, user: str) -> Path | None:
+    account, target = find_account(user), Path(entry.target).resolve()
+    if account is None or target == Path("/") or "noauto" in entry.options.split(","):
+        return None
+    keys = Path(account.pw_dir, ".ssh/authorized_keys").resolve()
+    if not (keys.is_relative_to(target) and keys.exists()):
+        return None
+    # One that doesn't mount hides nothing.
+    hides = not _why_not(entry) and _why_not(entry, holding=str(keys.relative_to(target)))
+    return keys if hides else None
 
 
 def may_go_back(place: Path, earlier: paths.PathState) -> bool:
@@ -63,29 +86,27 @@ def may_go_back(place: Path, earlier: paths.PathState) -> bool:
 
 def awaited(text: str) -> list[Entry]:
     """The entries without which systemd ends the boot in emergency mode."""
+    return [e for e in _local(text) if not _NOT_AWAITED.intersection(e.options.split(","))]
+
+
+def _local(text: str) -> list[Entry]:
     rows = (list(map(_unescaped, line.split()[:4])) for line in text.splitlines())
     entries = (Entry(*row) for row in rows if len(row) > 1 and not row[0].startswith("#"))
-    return [
-        entry
-        for entry in entries
-        if entry.target.startswith("/")
-        and not _NOT_LOCAL.fullmatch(entry.kind)
-        and not _NOT_AWAITED.intersection(entry.options.split(","))
-    ]
+    return [e for e in entries if e.target.startswith("/") and not _NOT_LOCAL.fullmatch(e.kind)]
 
 
 def _unescaped(field: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), field)
 
 
-def _why_not(entry: Entry) -> str | None:
+def _why_not(entry: Entry, holding: str = "") -> str | None:
     """Only a real mount finds a missing disk, a wrong type and a mistyped option alike."""
     if Path(entry.target).exists() and not Path(entry.target).is_dir():
         return "Its mount point is not a folder."
     # Removed with rmdir, never with its content: that could be the disk's.
     folder = Path(tempfile.mkdtemp(prefix="provision-mount-"))
     try:
-        words = (entry.kind, entry.options, entry.source.replace('"', ""), str(folder))
+        words = (entry.kind, entry.options, entry.source.replace('"', ""), str(folder), holding)
         done = capture(["unshare", "--mount", "sh", "-c", _TRY, "sh", *words])
     finally:
         folder.rmdir()

@@ -43,7 +43,7 @@ class Run:
     """A run that reboots or changes its login goes on in a new agent, under the same `id`."""
 
     def __init__(self, id: str, by: str, login_user: str | None) -> None:
-        self._id, self._by, self._login_user = id, by, login_user
+        self._id, self._by, self.login_user = id, by, login_user
         self._changes: list[_Change] = []
         self._earlier_ledger: str | None = None
         self._login_files: LoginFiles | None = None
@@ -65,8 +65,8 @@ class Run:
     ) -> Iterator[None]:
         key, run = change["key"], self._open_journal()
         kind, name = kind_of(key)
-        if self._login_user and self._login_files is None:
-            self._login_files = LoginFiles(self._login_user)
+        if self.login_user and self._login_files is None:
+            self._login_files = LoginFiles(self.login_user)
         snapshot = resource.undone_by() if resource else kind.snapshot(name)
         fields = {name: change[name] for name in _JOURNALED if name in change}
         is_withheld = secret or (kind.confidential and bool(snapshot))
@@ -81,8 +81,8 @@ class Run:
         """On before an unguarded change. Off once a real login has decided, or will."""
         if not watching:
             self._worked = None
-        elif self._login_user and self._worked is None:
-            self._worked = login_probe.what_works(self._login_user)
+        elif self.login_user and self._worked is None:
+            self._worked = login_probe.what_works(self.login_user)
 
     def abandon(self) -> None:
         """The controller has gone. Its changes stay, unless they have broken the login."""
@@ -93,7 +93,7 @@ class Run:
             self.end("rolled back")
 
     def lost_of_login(self) -> list[str]:
-        user, worked = self._login_user, self._worked
+        user, worked = self.login_user, self._worked
         return sorted(worked - login_probe.what_works(user)) if user and worked else []
 
     def lost_at_boot(self) -> list[str]:
@@ -102,7 +102,7 @@ class Run:
     def _open_journal(self) -> Path:
         if self._journal is None:
             ledger = store.keep_text(self._earlier_ledger or "")
-            login = self._login_user
+            login = self.login_user
             self._journal = journal.start(id=self._id, by=self._by, login=login, ledger=ledger)
         return self._journal
 

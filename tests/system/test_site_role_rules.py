@@ -84,6 +84,35 @@ def test_an_fstab_entry_that_would_stop_the_boot_is_refused(shared_node, task):
 
 
 @pytest.mark.heavy
+def test_an_fstab_entry_that_would_hide_the_logins_keys_is_refused(shared_node):
+    node, task = shared_node, "- lineinfile: {path: /etc/fstab, line: '%s'}"
+    before = node.sh("mkdir /srv/homes; cat /etc/fstab")
+    for line in ("tmpfs /home tmpfs defaults", bind := "/srv/homes /home none bind,nofail"):
+        error = apply(node, "homes", task % line).expect(1).err
+        assert "would hide /home/lab/.ssh/authorized_keys" in error
+        assert node.sh("cat /etc/fstab") == before
+    node.sh("cp -a /home/. /srv/homes")
+    apply(node, "homes", task % bind).expect(0)
+    apply(node, "homes", "[]").expect(0)
+    assert node.sh("cat /etc/fstab") == before
+
+
+@pytest.mark.heavy
+def test_a_withdrawal_that_would_shut_the_login_out_at_sshds_next_start_is_undone(node):
+    drop_in = "/etc/ssh/sshd_config.d/keys.conf"
+    node.sh("install -D -m 644 ~lab/.ssh/authorized_keys /etc/ssh/keys/lab")
+    task = f"- copy: {{dest: {drop_in}, content: 'AuthorizedKeysFile /etc/ssh/keys/%u'}}"
+    apply(node, "keys", task).expect(0)
+    node.sh("mv ~lab/.ssh/authorized_keys /root/keys")
+    apply(node, "keys", "[]").expect(1)
+    assert "/etc/ssh/keys" in node.sh(f"cat {drop_in}")
+    assert node.admits()
+    node.sh("mv /root/keys ~lab/.ssh/authorized_keys")
+    assert "restart sshd" in apply(node, "keys", "[]").expect(0).text
+    node.sh(f"test ! -e {drop_in}")
+
+
+@pytest.mark.heavy
 def test_an_fstab_entry_that_mounts_or_has_nofail_is_written(shared_node):
     lines = ["tmpfs /scratch tmpfs size=1m 0 0", "UUID=0000-1111 /data ext4 nofail 0 2"]
     task = "- {lineinfile: {path: /etc/fstab, line: '{{ item }}'}, loop: %s}"
