@@ -213,6 +213,8 @@ class Server:
 def main(sources: Mapping[str, str]) -> None:
     signal.signal(signal.SIGHUP, lambda *_: None)
     os.environ.update(process.ENVIRONMENT)
+    # sudo's login has put it in root's home, which a program that drops root can't use.
+    os.environ.pop("TORCHINDUCTOR_CACHE_DIR", None)
     os.umask(0o022)
     os.chdir("/")
     Server(sources).serve()

@@ -134,4 +134,4 @@ def test_a_rented_container_s_access_is_never_touched(node):
     before = node.snapshot()
     ran = node.run("apply", *HARDENING, hardening_ssh_port=2222).expect(0)
     assert "a rented container's access is its provider's" in ran.out
-    assert node.snapshot() == before
+    assert node.touched_since(before) == set()

@@ -57,7 +57,7 @@ def test_no_agent_stays_behind(node):
 def test_verify_writes_junit(node, tmp_path):
     checks = results(node.run("verify", "--json", "--junit", tmp_path / "new/junit.xml").expect(0))
     assert checks["hardening: ssh takes only keys"]["result"] == "passed"
-    assert checks["hardening: logins get a private temporary folder"]["result"] == "passed"
+    assert checks["hardening: logins get a private compiler cache"]["result"] == "passed"
     suite = ElementTree.parse(tmp_path / "new/junit.xml").find("testsuite")
     assert (suite.get("name"), suite.get("failures")) == ("node1", "0")
     assert len(suite) == len(checks)
@@ -85,7 +85,7 @@ def test_verify_logs_in_once(node):
         Damage("base", "dpkg --purge pciutils", "install pciutils"),
         Damage(
             "hardening",
-            "sed -i '/^PasswordAuth/s/no/yes/' /etc/ssh/sshd_config.d/00-provision.conf",
+            "sed -i '/^ *PasswordAuth/s/no/yes/' /etc/ssh/sshd_config.d/00-provision.conf",
             "-PasswordAuthentication yes",
             ("/etc/ssh/sshd_config.d/00-provision.conf", "ssh.service"),
         ),
