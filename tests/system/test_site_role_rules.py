@@ -148,3 +148,17 @@ def test_a_second_inventory_takes_no_administrators_key(node, tmp_path):
     assert node.admits("ann", key)
     skipped = node.run("plan", "--skip=base", "--role=tuning").expect(0).out
     assert "base: note: it is skipped, and what it installed stays on the node" in skipped
+
+
+@pytest.mark.heavy
+def test_an_accounts_last_key_goes_only_with_consent(shared_node, tmp_path):
+    node, (key, public) = shared_node, new_key(tmp_path)
+    node.sh("useradd -m -s /bin/bash -p '*' keyed; install -d -o keyed ~keyed/.ssh")
+    node.put("/etc/sudoers.d/keyed", "keyed ALL=(ALL) NOPASSWD:ALL\n", "440")
+    task = f"- copy: {{dest: /home/keyed/.ssh/authorized_keys, content: '{public}', mode: '0644'}}"
+    apply(node, "keys", task).expect(0)
+    for tasks in ("[]", "- file: {path: /home/keyed/.ssh/authorized_keys, state: absent}"):
+        assert "end SSH logins for keyed" in apply(node, "keys", tasks).expect(2).err
+    assert node.admits("keyed", key)
+    apply(node, "keys", "[]", "--allow=lock-accounts").expect(0)
+    assert node.sh("ls ~keyed/.ssh") == ""
