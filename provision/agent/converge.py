@@ -12,6 +12,7 @@ from provision.agent.guard import Guard
 from provision.agent.ledger import Ledger, reboot_reasons
 from provision.agent.process import StepError, StepFailed
 from provision.agent.resources import subject_of
+from provision.agent.resources.authorized_key import fingerprints_in
 from provision.agent.resources.file import File
 from provision.agent.resources.path_resource import PathResource
 from provision.agent.resources.resource import Inapplicable, NotKnownYet, Resource
@@ -257,9 +258,11 @@ def _compare(step: Step, ledger: Ledger) -> Message | None:
     except NotKnownYet as reason:
         return step.change("unknown", note=str(reason))
     differences = {name: resource.shown(name, *pair) for name, pair in found.items()}
-    if "content" in found:
-        differences["content"] = secrecy.shown_content(step, ledger, *differences["content"])
-    return step.change("fix", differences=differences) if found else None
+    if "content" not in found:
+        return step.change("fix", differences=differences) if found else None
+    differences["content"] = secrecy.shown_content(step, ledger, *differences["content"])
+    ssh_keys = [sorted(fingerprints_in(text)) for text in found["content"]]
+    return step.change("fix", differences=differences, ssh_keys=ssh_keys if any(ssh_keys) else None)
 
 
 def _summary(change: Message) -> str:

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from provision.agent.resources import kind_of
+from provision.agent.resources.authorized_key import fingerprints_in
 from provision.agent.resources.path_resource import PathResource
-from provision.api import Consent, Harm, Node, fingerprint
+from provision.api import Consent, Harm, Node
 from provision.engine.reports import Change
 from provision.engine.roles import ORDER
 from provision.hardware.facts import Account
@@ -47,10 +48,7 @@ def _loses_all(account: Account, changes: Sequence[Change]) -> bool:
                     held[file].clear()
         # Its keys may be moving to another file, such as /etc/ssh/keys/NAME.
         elif "content" in change.differences and (path in held or account.name in path.parts):
-            old, new = map(_fingerprints, change.differences["content"])
+            shown = map(fingerprints_in, change.differences["content"])
+            old, new = map(set, change.ssh_keys or shown)
             held[path] = new if kind.kind == "file" else held[path] - old | new
     return bool(account.keys) and not any(held.values())
-
-
-def _fingerprints(text: str | None) -> set[str]:
-    return {key for key in map(fingerprint, (text or "").split("\n")) if key}

@@ -28,6 +28,8 @@ class Change(Struct, frozen=True):
     effect: Literal["delete", "restore", "leave"] | None = None
     # The site that last applied the resource.
     site: str | None = None
+    # The public keys in a file's old and new content, which a secret's diff doesn't show.
+    ssh_keys: tuple[list[str], list[str]] | None = None
 
     @property
     def subject(self) -> str:

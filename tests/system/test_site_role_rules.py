@@ -162,3 +162,19 @@ def test_an_accounts_last_key_goes_only_with_consent(shared_node, tmp_path):
     assert node.admits("keyed", key)
     apply(node, "keys", "[]", "--allow=lock-accounts").expect(0)
     assert node.sh("ls ~keyed/.ssh") == ""
+
+
+@pytest.mark.heavy
+def test_a_secret_s_hidden_diff_neither_hides_nor_invents_the_loss_of_a_last_key(
+    shared_node, tmp_path
+):
+    node, path = shared_node, "/home/quiet/.ssh/authorized_keys"
+    (_, old), (key, new) = (new_key(tmp_path, name) for name in ("old", "new"))
+    node.sh("useradd -m -s /bin/bash -p '*' quiet; install -d -o quiet ~quiet/.ssh")
+    node.put("/etc/sudoers.d/quiet", "quiet ALL=(ALL) NOPASSWD:ALL\n", "440")
+    node.put(path, f"{old}\n")
+    removal = f"- {{lineinfile: {{path: {path}, regexp: ssh-ed, state: absent}}, no_log: true}}"
+    assert "end SSH logins for quiet" in apply(node, "hushed", removal).expect(2).err
+    rotation = f"- {{copy: {{dest: {path}, content: '{new}', mode: '0644'}}, no_log: true}}"
+    apply(node, "hushed", rotation).expect(0)
+    assert node.admits("quiet", key)

@@ -99,6 +99,10 @@ def fingerprint(line: str) -> str | None:
     return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 
 
+def fingerprints_in(text: str | None) -> set[str]:
+    return {key for key in map(fingerprint, (text or "").split("\n")) if key}
+
+
 def key_options(line: str) -> str:
     """What precedes the key, such as from="10.0.0.0/8",restrict."""
     found = _LINE.match(line)
