@@ -32,5 +32,5 @@ def test_a_changed_pin_takes_nccl_back_and_gives_the_running_kernel_its_module(n
     apply(node, "nvidia", "cuda", "nccl", nvidia_driver=560)
     assert node.sh("dpkg-query -Wf '${Version}' libnccl2").endswith("+cuda12.6")
 
-    apply(node, "nvidia").expect(3)
+    apply(node, "nvidia", nvidia_driver=580).expect(3)
     node.sh(f"dpkg --status {module.name}")

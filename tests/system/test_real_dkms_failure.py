@@ -12,9 +12,10 @@ def test_the_compiler_s_error_is_shown_and_apt_stays_usable(tmp_path):
         settings = {"nvidia_install_for": "3090", "nvidia_kernel_module": "open"}
         error = node.run("apply", "--yes", "--role=nvidia", **settings).expect(1).err
         print(error)
-        assert "the module doesn't compile for kernel 6.12" in error
+        assert "the module nvidia-current-open doesn't compile for kernel 6.12" in error
         assert "error: too few arguments to function" in error
         assert node.sh("dpkg --audit") == ""
+        assert node.sh("ls /boot") == ""
         node.install("hello")
         way_out = node.run("plan", "--role=nvidia", nvidia_install_for="3090").expect(0).out
         assert "nvidia-kernel-dkms" in way_out

@@ -47,8 +47,8 @@ def machine(tmp_path, monkeypatch):
     def boot_again(node, *devices):
         ((record, name, argv, options),) = calls
         node.attempt("systemctl poweroff")
-        running = cgroups.path(record) / name / "cgroup.procs"
-        wait_until(lambda: not running.read_text(), 600, "the power-off")
+        running = cgroups.path(record) / name / "cgroup.events"
+        wait_until(lambda: "populated 0" in running.read_text(), 600, "the power-off")
         running.parent.rmdir()
         start(record, name, *argv, *devices, **options)
         wait_until(node.admits, 900, "the boot")
