@@ -21,15 +21,15 @@ test-unit: .venv/installed
 
 test:
 	@$(call set-up,$(TEST_PACKAGES),.venv/torch)
-	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(by-file) --numprocesses 4
 
 test-vm:
 	@$(call set-up,$(VM_PACKAGES),.venv/torch)
-	$(BIN)/pytest -m vm
+	$(by-file) --numprocesses 2 -m vm
 
 test-heavy:
 	@$(call set-up,$(TEST_PACKAGES),.venv/torch)
-	$(BIN)/pytest -m heavy
+	$(by-file) --numprocesses 2 -m heavy
 
 # It installs nothing, so that it works offline. docs/test-gpu.md has its options, for ARGS.
 test-gpu:
@@ -59,6 +59,8 @@ lock: .tools/bin/uv
 		pyproject.toml --group dev --output-file requirements.lock
 
 set-up = SUDO=$(SUDO) sh scripts/system-packages.sh $(1) && $(MAKE) --silent .venv/installed $(2) && $(compile)
+# A file's tests share its nodes, and conftest.py starts the longest files first.
+by-file = $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 # Or every command would compile it all again wherever PYTHONDONTWRITEBYTECODE is set.
 compile = $(BIN)/python -m compileall -q provision roles
 

@@ -14,7 +14,10 @@ roles.namespace_of(roles.FOLDER)
 # The tests are written for its packages, whatever the controller runs.
 NODE_OS = "debian-13"
 # If one of these started late, the other workers would sit idle until it ended.
-LONGEST = ("test_interruptions.py", "test_lockout.py", "test_bring_up.py")
+LONGEST = (
+    *("test_interruptions.py", "test_lockout.py", "test_bring_up.py"),
+    *("test_real_reboot.py", "test_real_kernel_trial.py"),
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

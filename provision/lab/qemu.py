@@ -7,9 +7,11 @@ from provision.lab.processes import run
 from provision.lab.record import Lab
 
 _KVM = ("-accel", "kvm", "-cpu", "host")
-# Nehalem is the oldest CPU that NumPy's wheels accept. Newer features are slow to emulate.
+# x86-64-v2 is the least that NumPy's wheels accept, and newer features are slow to emulate. So is
+# Linux's defence against Meltdown, which it leaves off for qemu64 since that calls itself an AMD.
+_EMULATED_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"
 # With a thread for each CPU, QEMU 7.2 can crash a kernel that is patching its own code.
-_EMULATION = ("-accel", "tcg,thread=single", "-cpu", "Nehalem")
+_EMULATION = ("-accel", "tcg,thread=single", "-cpu", _EMULATED_CPU)
 _MACHINE = ("qemu-system-x86_64", "-nodefaults", "-display", "none", "-smp", "2", "-m", "2048")
 _PROOF_SECONDS = 6
 
