@@ -13,6 +13,7 @@ UNITS = "/etc/systemd/system"
 _PROPERTIES = "Id,LoadState,ActiveState,UnitFileState"
 # With these, enabling a unit changes what systemd does straight away, and not only at boot.
 _ACTS_AT_ONCE = re.compile(r"(?m)^\s*(Alias|Also|StopWhenUnneeded)\s*=")
+_ALIASES = re.compile(r"(?m)^\s*Alias\s*=(.*)")
 # Each request has a thread of its own, so nothing here outlasts one.
 _request = threading.local()
 property_of = functools.partial(systemd.property_of, output=output)
@@ -76,6 +77,26 @@ def control(verb: str, unit: str) -> None:
     # Only when needed: a reload can take the GPUs away from running containers.
     if property_of(unit, "NeedDaemonReload") == "yes":
         reload()
+    # systemd may give a running unit the state of the dead one whose name becomes its alias.
+    # It then loses the process, and crashes when that ends (systemd's issue 38817).
+    if verb == "enable" and _would_take_a_loaded_name(unit) and is_active(unit):
+        _systemctl("stop", unit)
+        try:
+            _systemctl("enable", unit)
+        finally:
+            _systemctl("start", unit)
+    else:
+        _systemctl(verb, unit)
+
+
+def _would_take_a_loaded_name(unit: str) -> bool:
+    """Whether one of its aliases is a unit of its own, as it is while another unit mentions it."""
+    aliases = " ".join(_ALIASES.findall(output("systemctl", "cat", "--", unit))).split()
+    loaded = ("systemctl", "list-units", "--all", "--no-legend", "--", *aliases)
+    return bool(aliases and output(*loaded).strip())
+
+
+def _systemctl(verb: str, unit: str) -> None:
     try:
         run("systemctl", verb, "--", unit)
     except StepError as error:

@@ -33,6 +33,14 @@ HARMS = {
         r"printf '[Service]\nKillMode=none' > $d/a.conf; systemctl daemon-reload; "
         "systemctl stop ssh; rm -r $d; systemctl daemon-reload"
     ],
+    # With eight aliases, one is almost sure to overwrite its state.
+    "sshd overwritten by an alias": [
+        "shell: cd /run/systemd/system; names=$(seq -s ' ' -f alias%g.service 8); "
+        'systemd-run -p After="$names" sleep 1h; '
+        "for name in $names; do ln -s /usr/lib/systemd/system/ssh.service $name; done; "
+        "systemctl daemon-reload",
+        NOBODY,
+    ],
     "no sudo rule": ["shell: rm -r /etc/sudoers.d; gpasswd -d lab sudo || true"],
     "no sudo package": ["shell: SUDO_FORCE_REMOVE=yes dpkg --purge --force-all sudo"],
     "nologin": ["copy: {dest: /run/nologin, content: closed}"],

@@ -39,7 +39,8 @@ def lost(before: set[str]) -> dict[str, list[str]]:
 def enable(units: Collection[str]) -> None:
     masks = {*units, *(["ssh.service"] if "ssh.socket" in units else [])}
     run("systemctl", "unmask", "--", *sorted(masks))
-    run("systemctl", "enable", "--", *units)
+    for unit in units:
+        systemd.control("enable", unit)
 
 
 def _is_masked(unit: str) -> bool:

@@ -9,6 +9,7 @@ from provision.agent import systemd
 from provision.agent.login import sshd_config
 from provision.agent.process import StepError, output, run
 from provision.agent.resources.resource import TRIGGERS, Resource, State
+from provision.nodelib import files
 
 # Ubuntu's, which turns sshd's Port into the socket's at each daemon-reload.
 SOCKET_GENERATOR = "/usr/lib/systemd/system-generators/sshd-socket-generator"
@@ -64,9 +65,9 @@ class Sshd(Resource):
         """Restart sshd, which logins survive. Unlike a reload, it reports a port that is taken."""
         _make_runtime_folder()
         run("sshd", "-t")
-        systemd.forget_failures("ssh.service", "ssh.socket")
         if not systemd.is_active("ssh.service"):
-            _end_stray_listener()
+            _end_stray_listeners()
+        systemd.forget_failures("ssh.service", "ssh.socket")
         if not socket_activated():
             systemd.control("restart", "ssh.service")
             return
@@ -94,16 +95,24 @@ def effective_config() -> dict[str, str]:
     return config
 
 
-def _end_stray_listener() -> None:
-    """End an sshd that systemd has lost track of, as it can when "disable" removes an alias.
+def _end_stray_listeners() -> None:
+    """End each sshd that systemd has lost track of, as it can when "enable" adds an alias.
 
     It would keep the port from the new one, whose failure removes the /run/sshd that it needs.
     """
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            is_ours = "0::/system.slice/ssh.service" in (process / "cgroup").read_text().split()
-            if is_ours and b"[listener]" in (process / "cmdline").read_bytes():
-                os.kill(int(process.name), signal.SIGKILL)
+    strays = [int(process.name) for process in Path("/proc").glob("[0-9]*") if _listens(process)]
+    if strays:
+        # Until it has tried another, systemd may hold one as its main process, and crash with it.
+        systemd.forget_failures("ssh.service")
+        output("systemctl", "start", "ssh.service")
+    for pid in strays:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def _listens(process: Path) -> bool:
+    is_ours = "0::/system.slice/ssh.service" in files.read(process / "cgroup").split()
+    return is_ours and "[listener]" in files.read(process / "cmdline")
 
 
 def _make_runtime_folder() -> None:
