@@ -5,8 +5,10 @@ As NVML: pynvml.nvmlLib = Library(Archive(path), stage, program)
 
 A question gets the answers that it got in that stage and program, in their order, and then the last
 again. One that wasn't asked there gets its first answer from anywhere. Nothing is made up.
+With a `moment`, the card stays as it was then.
 """
 
+import csv
 import ctypes
 import json
 import os
@@ -33,6 +35,12 @@ def nvidia_smi(archive, arguments, stage=""):
     stages = sorted(archive.manifest["stages"], key=lambda name: name != stage)
     records = (r for name in stages for r in archive.lines(f"{name}/{smi_recorder.RECORDS}"))
     return next((record for record in records if record["arguments"] == arguments), None)
+
+
+def moment_under_load(archive):
+    rows = csv.DictReader(archive.files["report/run/samples.csv"].splitlines())
+    times = [float(row["time"]) for row in rows if row["phase"] == "sustained"]
+    return times[len(times) // 2]
 
 
 def decode(value, place):
@@ -69,7 +77,7 @@ def questions(call):
 
 
 class Library:
-    def __init__(self, archive, stage="", program=""):
+    def __init__(self, archive, stage="", program="", moment=None):
         # The questions that had no answer, each of which got NVML_ERROR_NO_DATA.
         self.unrecorded = []
         self._absent, self._anywhere, self._here = set(), {}, defaultdict(deque)
@@ -80,12 +88,19 @@ class Library:
                     continue
                 for question, *answer in questions(call):
                     self._anywhere.setdefault(question, answer)
-                    if (name, call["program"]) == (stage, program):
+                    if (name, call["program"]) != (stage, program):
+                        continue
+                    if moment is None or question not in self._here:
                         self._here[question].append(answer)
+                    elif call["time"] <= moment:
+                        self._here[question][0] = answer
 
     @classmethod
     def in_place_of_this_process(cls, path):
-        return cls(Archive(path), this_stage(), nvml_recorder.this_program())
+        archive, stage = Archive(path), this_stage()
+        # A new burn-in keeps its own time, so answers in order would drift out of their phases.
+        moment = moment_under_load(archive) if stage == "burn-in" else None
+        return cls(archive, stage, nvml_recorder.this_program(), moment)
 
     def __getattr__(self, function):
         if function in self._absent:
