@@ -2,6 +2,10 @@
 
 from tests.support.nodes import wait_until
 
+# An emulated CPU with no timer ticks keeps the emulator to itself while it is loaded. The other
+# takes no samples meanwhile, so the load must end before that is a gap.
+SHORT_BURN_IN = {"burnin_duration": "5s"}
+
 
 def count_boots(node):
     node.put("/etc/tmpfiles.d/boots.conf", "w+! /var/log/boots - - - - %b\\n\n")

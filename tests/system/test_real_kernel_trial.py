@@ -3,11 +3,11 @@
 import pytest
 
 from tests.support.nodes import lab
-from tests.support.reboots import boots, count_boots, cut_power
+from tests.support.reboots import SHORT_BURN_IN, boots, count_boots, cut_power
 
 pytestmark = pytest.mark.vm
 
-SETTINGS = {"tuning_isolated_cpus": "1", "provision_trial_timeout": "5m"}
+SETTINGS = {"tuning_isolated_cpus": "1", "provision_trial_timeout": "5m", **SHORT_BURN_IN}
 NETWORKD = "/etc/systemd/system/systemd-networkd.service.d/old-kernel-only.conf"
 
 

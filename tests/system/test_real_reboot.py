@@ -5,11 +5,12 @@ import pytest
 from tests.support import gpus
 from tests.support.mending import Damage, break_and_mend
 from tests.support.nodes import kill_after, lab
+from tests.support.reboots import SHORT_BURN_IN
 
 pytestmark = pytest.mark.vm
 
 TUNING = ("--role", "tuning")
-TUNED = {"tuning_isolated_cpus": "1", "tuning_hugepages_2m": 32}
+TUNED = {"tuning_isolated_cpus": "1", "tuning_hugepages_2m": 32, **SHORT_BURN_IN}
 ISOLATION = "isolcpus=managed_irq,domain,1 nohz_full=1 rcu_nocbs=1 irqaffinity=0"
 TRIAL = "panic=10 systemd.wants=provision-trial.timer"
 # What apport does on Ubuntu, after sysctl.d has been read.
