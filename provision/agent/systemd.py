@@ -2,18 +2,21 @@
 
 import contextlib
 import functools
+import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from provision.agent.process import StepError, output, run
+from provision.agent.process import StepError, output, run, say
 from provision.nodelib import systemd
 
 UNITS = "/etc/systemd/system"
+# What is here overrides UNITS until the next boot.
+_OVERRIDES = Path("/run/systemd/system.control")
 _PROPERTIES = "Id,LoadState,ActiveState,UnitFileState"
 # With these, enabling a unit changes what systemd does straight away, and not only at boot.
 _ACTS_AT_ONCE = re.compile(r"(?m)^\s*(Alias|Also|StopWhenUnneeded)\s*=")
-_ALIASES = re.compile(r"(?m)^\s*Alias\s*=(.*)")
 # Each request has a thread of its own, so nothing here outlasts one.
 _request = threading.local()
 property_of = functools.partial(systemd.property_of, output=output)
@@ -46,8 +49,39 @@ def forget_failures(*units: str) -> None:
 
 
 def reload() -> None:
+    _postpone_aliases()
     run("systemctl", "daemon-reload")
     _request.reload_is_due = False
+
+
+def _postpone_aliases() -> None:
+    """Mask until the next boot each new alias of a running unit whose name systemd has loaded.
+
+    A reload could give the unit the dead state of that name. systemd would then lose its process,
+    and crash when that ends (systemd's issue 38817).
+    """
+    aliases = dict(_aliases())
+    if not aliases:
+        return
+    # An alias that is in effect isn't listed, since it is no unit of its own.
+    loaded = output("systemctl", "list-units", "--all", "--plain", "--no-legend", "--", *aliases)
+    for alias in aliases.keys() & {line.split()[0] for line in loaded.splitlines()}:
+        mask = _OVERRIDES / alias
+        if property_of(aliases[alias], "ActiveState") in ("inactive", "failed"):
+            mask.unlink(missing_ok=True)
+        elif not mask.is_symlink():
+            say(f"{aliases[alias]} is running, so it gets the name {alias} at the next boot")
+            _OVERRIDES.mkdir(exist_ok=True)
+            mask.symlink_to(os.devnull)
+
+
+def _aliases() -> Iterator[tuple[str, str]]:
+    """Yield each alias, with its unit."""
+    for link in filter(Path.is_symlink, Path(UNITS).glob("*")):
+        instance = link.stem.partition("@")[2]
+        unit = link.readlink().name.replace("@.", f"@{instance}.")
+        if unit != link.name and unit.endswith(link.suffix):
+            yield link.name, unit
 
 
 @contextlib.contextmanager
@@ -77,28 +111,13 @@ def control(verb: str, unit: str) -> None:
     # Only when needed: a reload can take the GPUs away from running containers.
     if property_of(unit, "NeedDaemonReload") == "yes":
         reload()
-    # systemd may give a running unit the state of the dead one whose name becomes its alias.
-    # It then loses the process, and crashes when that ends (systemd's issue 38817).
-    if verb == "enable" and _would_take_a_loaded_name(unit) and is_active(unit):
-        _systemctl("stop", unit)
-        try:
-            _systemctl("enable", unit)
-        finally:
-            _systemctl("start", unit)
-    else:
-        _systemctl(verb, unit)
-
-
-def _would_take_a_loaded_name(unit: str) -> bool:
-    """Whether one of its aliases is a unit of its own, as it is while another unit mentions it."""
-    aliases = " ".join(_ALIASES.findall(output("systemctl", "cat", "--", unit))).split()
-    loaded = ("systemctl", "list-units", "--all", "--no-legend", "--", *aliases)
-    return bool(aliases and output(*loaded).strip())
-
-
-def _systemctl(verb: str, unit: str) -> None:
+    # Enabling adds aliases, which only our own reload takes care of.
+    options = ["--no-reload"] if verb == "enable" else []
     try:
-        run("systemctl", verb, "--", unit)
+        run("systemctl", verb, *options, "--", unit)
     except StepError as error:
         journal = output("journalctl", "--no-pager", "--output=cat", "--lines=8", f"--unit={unit}")
         raise StepError("\n  ".join([str(error), *journal.splitlines()])) from None
+    finally:
+        if options:
+            reload()

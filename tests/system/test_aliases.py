@@ -6,29 +6,36 @@ from tests.support.sites import write
 
 pytestmark = pytest.mark.system
 
-# With eight, one is almost sure to overwrite the service's state.
-ALIASES = " ".join(f"alias{number}.service" for number in range(8))
-UNIT = f"""[Service]
-ExecStart=/usr/bin/sleep 1d
-[Install]
-WantedBy=multi-user.target
-Alias={ALIASES}
-"""
-MAIN_PROCESS = "systemctl show --property=MainPID --value aliased"
+RUNNING = "plain template@one second"
+STATES = f"systemctl show --property=MainPID,ActiveState {RUNNING} dependent"
 
 
-def enable(node):
-    write(node.lab, {"roles/own/tasks/main.yml": "- service: {name: aliased, enabled: true}"})
-    node.run("apply", "--yes", "--role=own", provision_roles=["own"]).expect(0)
-    assert node.sh("systemctl is-enabled aliased; systemctl is-active alias0") == "enabled\nactive"
+def aliases(unit):
+    """With twenty, one is almost sure to overwrite the service's state."""
+    return " ".join(f"alias{number}-{unit}.service" for number in range(20))
 
 
-def test_it_is_restarted_only_if_systemd_would_lose_it(node):
-    node.put("/etc/systemd/system/aliased.service", UNIT)
-    first = node.sh(f"systemctl start aliased; {MAIN_PROCESS}")
-    enable(node)
-    assert node.sh(MAIN_PROCESS) == first
+def put_service(node, name, unit="", install=""):
+    text = f"[Unit]\n{unit}\n[Service]\nExecStart=sleep 1d\n[Install]\nWantedBy=multi-user.target"
+    node.put(f"/etc/systemd/system/{name}.service", f"{text}\n{install}\n")
 
-    node.sh(f"systemctl disable aliased; systemd-run --property='After={ALIASES}' sleep 2d")
-    enable(node)
-    assert node.sh("pgrep --full --exact '/usr/bin/sleep 1d'") == node.sh(MAIN_PROCESS) != first
+
+def test_nothing_is_lost_or_restarted_and_the_next_boot_has_the_aliases(node):
+    for name in ("plain", "template@", "second", "stopped"):
+        put_service(node, name, install=f"Alias={aliases(name)}")
+    put_service(node, "first", install="Also=second.service")
+    mentioned = " ".join(map(aliases, [*RUNNING.split(), "stopped"]))
+    put_service(node, "dependent", f"Requires=plain.service\nAfter={mentioned}")
+    before = node.sh(f"systemctl start {RUNNING} dependent; {STATES}")
+    enabled = ("plain", "template@one", "first", "stopped")
+    tasks = "".join(f"- service: {{name: {name}, enabled: true}}\n" for name in enabled)
+    write(node.lab, {"roles/own/tasks/main.yml": tasks})
+    own = {"provision_roles": ["own"]}
+
+    node.run("apply", "--yes", "--role=own", **own).expect(0)
+    assert node.sh(f"systemctl daemon-reload; {STATES}") == before
+    assert node.sh("systemctl show --property=Id --value alias0-stopped") == "stopped.service"
+    node.run("plan", "--check", "--role=own", **own).expect(0)
+
+    node.run("reboot", "--yes").expect(0)
+    node.sh(f"for name in {RUNNING}; do systemctl is-active alias0-$name; done")
