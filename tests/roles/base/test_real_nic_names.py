@@ -51,7 +51,8 @@ def machine(tmp_path, monkeypatch):
         wait_until(lambda: "populated 0" in running.read_text(), 600, "the power-off")
         running.parent.rmdir()
         start(record, name, *argv, *devices, **options)
-        wait_until(node.admits, 900, "the boot")
+        # admits() gives up on a slow login, and sshd answers a few of those by refusing us.
+        wait_until(lambda: not node.attempt("true").returncode, 900, "the boot")
 
     monkeypatch.setattr(processes, "start", start_with_bridges)
     with lab(tmp_path, vm=True) as (node,):
