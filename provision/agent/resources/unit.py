@@ -52,6 +52,10 @@ class Unit(Resource):
         pairs = zip(self.snapshot(self.name), wanted, strict=True)
         return [None if new is None else old for old, new in pairs]
 
+    def rollback_snapshot(self) -> Any:
+        """Otherwise, undoing "enabled" would stop a unit that was still starting."""
+        return self.before()
+
     @classmethod
     def snapshot(cls, name: str) -> Any:
         return _switches(systemd.show(name))
