@@ -1,6 +1,7 @@
 """Shapes, against what transformers builds from the same config."""
 
 import json
+import sys
 
 import pytest
 
@@ -27,7 +28,9 @@ VARIANTS = [
     # Kimi K2 is DeepSeek V3 under another name.
     [*((k, {}) for k in {**FAMILIES, **WITH_VISION} if k != "kimi_k2"), *VARIANTS],
 )
-def test_the_parameter_count_is_within_one_percent(kind, changes):
+def test_the_parameter_count_is_within_one_percent(kind, changes, monkeypatch):
+    # Other tests import Ansible, which replaces sys.intern with an object that PyTorch refuses.
+    monkeypatch.setattr(sys, "intern", getattr(sys.intern, "unpatched_implementation", sys.intern))
     import torch
     import transformers
 
