@@ -69,7 +69,8 @@ def reboot(trial_arguments: Mapping[str, Sequence[str]] | None, trial_seconds: i
         timer = ("--on-active=1", "--timer-property=AccuracySec=100ms", f"--unit={_UNIT}")
         disarm = trial.DISARM if is_trial else "true"
         script = f"systemctl reboot || {{ {disarm}; exit 1; }}"
-        run("systemd-run", "--quiet", *timer, "sh", "-c", script)
+        tag = f"--property=SyslogIdentifier={_UNIT}"
+        run("systemd-run", "--quiet", *timer, tag, "sh", "-c", script)
     except (StepError, OSError):
         if is_trial:
             trial.end()
@@ -96,7 +97,9 @@ def refusal() -> str | None:
     if systemd.show(_UNIT).get("ActiveState") != "failed":
         return None
     output("journalctl", "--sync")
-    log = output("journalctl", "--boot", "--output=cat", "--lines=4", f"_SYSTEMD_UNIT={_UNIT}")
+    # By its tag, since journald may not learn the unit of a process that ends at once.
+    ours = (f"SYSLOG_IDENTIFIER={_UNIT}", "_UID=0")
+    log = output("journalctl", "--boot", "--output=cat", "--lines=4", *ours)
     return " ".join(log.split()) or "it gave no reason."
 
 
