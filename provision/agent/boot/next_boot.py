@@ -69,8 +69,9 @@ def reboot(trial_arguments: Mapping[str, Sequence[str]] | None, trial_seconds: i
         timer = ("--on-active=1", "--timer-property=AccuracySec=100ms", f"--unit={_UNIT}")
         disarm = trial.DISARM if is_trial else "true"
         script = f"systemctl reboot || {{ {disarm}; exit 1; }}"
-        tag = f"--property=SyslogIdentifier={_UNIT}"
-        run("systemd-run", "--quiet", *timer, tag, "sh", "-c", script)
+        # Without the second, systemctl would write to the journal under its own name.
+        tag = (f"--property=SyslogIdentifier={_UNIT}", "--setenv=SYSTEMD_LOG_TARGET=console")
+        run("systemd-run", "--quiet", *timer, *tag, "sh", "-c", script)
     except (StepError, OSError):
         if is_trial:
             trial.end()
