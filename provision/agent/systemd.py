@@ -11,7 +11,8 @@ from provision.agent.process import StepError, output, run
 from provision.nodelib import systemd
 
 UNITS = "/etc/systemd/system"
-_PROPERTIES = "Id,LoadState,ActiveState,UnitFileState"
+_PROPERTIES = "Id,LoadState,ActiveState,SubState,UnitFileState"
+_ACTIVITIES = {"active": "running", "reloading": "running", "activating": "starting"}
 # With these, enabling a unit changes what systemd does straight away, and not only at boot.
 _ACTS_AT_ONCE = re.compile(r"(?m)^\s*(Alias|Also|StopWhenUnneeded)\s*=")
 # Each request has a thread of its own, so nothing here outlasts one.
@@ -37,8 +38,21 @@ def read_ahead(units: Sequence[str]) -> None:
     _request.units = dict(zip(units, states, strict=True)) if len(states) == len(units) else {}
 
 
+def activity(shown: dict[str, str]) -> str:
+    """Return "running", "starting" or "stopped", from what `show` says of a unit."""
+    # Between a crash and its restart, a unit is "activating" with no process.
+    if shown.get("SubState", "").startswith("auto-restart"):
+        return "stopped"
+    return _ACTIVITIES.get(shown.get("ActiveState", ""), "stopped")
+
+
 def is_active(unit: str) -> bool:
-    return show(unit).get("ActiveState") in ("active", "reloading")
+    return activity(show(unit)) == "running"
+
+
+def is_stopped(unit: str) -> bool:
+    """One that is starting isn't, and may have read its settings already."""
+    return activity(show(unit)) == "stopped"
 
 
 def forget_failures(*units: str) -> None:
@@ -81,7 +95,7 @@ def control(verb: str, unit: str) -> None:
     if property_of(unit, "NeedDaemonReload") == "yes":
         reload()
     # These change aliases, which only our own reload takes care of.
-    options = ["--no-reload"] if verb in ("enable", "disable") else []
+    options = ["--no-reload"] if verb in ("enable", "disable", "mask", "unmask") else []
     try:
         run("systemctl", verb, *options, "--", unit)
     except StepError as error:

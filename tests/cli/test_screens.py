@@ -3,7 +3,6 @@
 import io
 import threading
 from datetime import UTC, datetime, timedelta
-from unittest import mock
 
 import pexpect
 import pytest
@@ -25,7 +24,7 @@ from provision.engine.plan import downloads_of, remarks_of
 from provision.engine.reports import Change, Check, Plan, Report, Result
 from provision.errors import Outcome
 from tests.engine.test_desired_state import desired_state_of
-from tests.support.models import ON_THE_HUB
+from tests.support.models import hub_answers_cached
 from tests.support.nodes import CHECKOUT, PROVISION, environment
 from tests.support.rigs import MUNGE_KEY, RIGS, node_of
 
@@ -58,7 +57,7 @@ def first_plan(node):
 
 @pytest.mark.parametrize("rig", RIGS)
 def test_a_rig_s_summary_and_the_question_fit_on_one_screen(rig):
-    with mock.patch("provision.fit.hub.known_config", ON_THE_HUB.__getitem__):
+    with hub_answers_cached():
         jobs = select_jobs("all", CHECKOUT / "inventories" / rig / "hosts.yml", [MUNGE_KEY])
     plan = first_plan(node_of(rig))
     planned = {job.target.name: plan for job in jobs}

@@ -1,5 +1,9 @@
 """Model-written config.json files, from well-known models' published figures."""
 
+import contextlib
+import threading
+from unittest import mock
+
 LLAMA_70B = {
     "model_type": "llama",
     "hidden_size": 8192,
@@ -112,3 +116,11 @@ ON_THE_HUB = {
     "org/big-novel": listed({"model_type": "novel", "dtype": "bfloat16"}, 50 * 2**30),
     "org/huge-novel": listed({"model_type": "novel", "dtype": "bfloat16"}, 100 * 2**30),
 }
+# Patches that overlap in two threads would put each other's stand-in back, for good.
+_PATCHING = threading.RLock()
+
+
+@contextlib.contextmanager
+def hub_answers_cached():
+    with _PATCHING, mock.patch("provision.fit.hub.known_config", ON_THE_HUB.__getitem__):
+        yield

@@ -2,7 +2,6 @@
 
 import dataclasses
 from pathlib import Path
-from unittest import mock
 
 import msgspec
 
@@ -12,7 +11,7 @@ from provision.engine.jobs import select_jobs
 from provision.engine.roles import import_from_role
 from provision.facts.model import Driver, Gpu
 from provision.facts.saved import load_facts
-from tests.support.models import ON_THE_HUB
+from tests.support.models import hub_answers_cached
 from tests.support.nodes import CHECKOUT
 
 FOLDER = Path(__file__).parents[1] / "rigs"
@@ -25,7 +24,7 @@ MUNGE_KEY = f"slurm_munge_key={'k' * 32}"
 def node_of(rig, *overrides, as_written=False, **changed_facts):
     """The trader's signal server is off unless a test asks for it, since ONNX is slow to load."""
     overrides = (MUNGE_KEY, *(() if as_written else ("tensorrt_model=null",)), *overrides)
-    with mock.patch("provision.fit.hub.known_config", ON_THE_HUB.__getitem__):
+    with hub_answers_cached():
         job = select_jobs("all", CHECKOUT / "inventories" / rig / "hosts.yml", overrides)[0]
     return SavedNode.of_job(job, load_facts(FOLDER / f"{rig}.json")).with_facts(**changed_facts)
 

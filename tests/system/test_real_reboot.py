@@ -5,7 +5,7 @@ import pytest
 from tests.support import gpus
 from tests.support.mending import Damage, break_and_mend
 from tests.support.nodes import kill_after, lab
-from tests.support.reboots import SHORT_BURN_IN
+from tests.support.reboots import SHORT_BURN_IN, boots, count_boots
 
 pytestmark = pytest.mark.vm
 
@@ -20,10 +20,6 @@ ExecStart=/usr/sbin/sysctl fs.suid_dumpable=2
 [Install]
 WantedBy=multi-user.target
 """
-
-
-def boots(node):
-    return len(node.sh("cat /var/log/boots").split())
 
 
 def command_line(node):
@@ -41,9 +37,9 @@ def node(tmp_path_factory):
         for name, arguments in (("50-cloudimg-settings", "cloud=1"), ("provider", "provider=1")):
             line = f'GRUB_CMDLINE_LINUX_DEFAULT="console=ttyS0 quiet {arguments}"\n'
             fresh.put(f"/etc/default/grub.d/{name}.cfg", line)
-        fresh.put("/etc/tmpfiles.d/boots.conf", "w+! /var/log/boots - - - - %b\\n\n")
+        count_boots(fresh)
         fresh.put("/etc/systemd/system/apport.service", APPORT)
-        fresh.sh("touch /var/log/boots; systemctl enable apport; update-grub")
+        fresh.sh("systemctl enable apport; update-grub")
         entry = fresh.sh("grep -m1 -P '^\\tlinux\\t' /boot/grub/grub.cfg").split()
         fresh.original = " ".join([f"BOOT_IMAGE={entry[1]}", *entry[2:]])
         assert fresh.original.endswith("provider=1")

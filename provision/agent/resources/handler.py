@@ -39,14 +39,14 @@ class Handler(Resource):
         return {}
 
     def handler_action(self) -> str | None:
-        if self.only_if_running and self.unit and not systemd.is_active(self.unit):
+        if self.only_if_running and self.unit and systemd.is_stopped(self.unit):
             return None
         return "restart" if self.handler_key else "run the handler:"
 
     def run_handler(self) -> None:
         if self.name == DAEMON_RELOAD:
             return systemd.reload()
-        verb = self.name.partition(" ")[0] if systemd.is_active(self.unit) else "start"
+        verb = "start" if systemd.is_stopped(self.unit) else self.name.partition(" ")[0]
         systemd.forget_failures(self.unit)
         return systemd.control(verb, self.unit)
 

@@ -25,7 +25,7 @@ class Service(Resource):
     def probe(self) -> State:
         unit = systemd.show(self.name)
         return {
-            "state": "running" if unit.get("ActiveState") in ("active", "reloading") else "stopped",
+            "state": systemd.activity(unit),
             "at boot": "off" if unit.get("UnitFileState", "") in _NEEDS_ENABLING else "started",
         }
 
@@ -40,7 +40,7 @@ class Service(Resource):
         systemd.control("start", self.name)
 
     def handler_action(self) -> str | None:
-        return "restart" if systemd.is_active(self.name) else None
+        return None if systemd.is_stopped(self.name) else "restart"
 
     def run_handler(self) -> None:
         systemd.forget_failures(self.name)
@@ -54,6 +54,7 @@ class Service(Resource):
     def restore(cls, name: str, before: Any) -> None:
         if systemd.show(name).get("LoadState") == "not-found":
             return
+        # One that was starting is left alone: it may be running by now, or may never run.
         if before["state"] == "stopped":
             systemd.control("stop", name)
             systemd.forget_failures(name)

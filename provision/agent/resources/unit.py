@@ -29,7 +29,9 @@ class Unit(Resource):
         if unit.get("LoadState") == "not-found" and (self.running, self.enabled) != (None, None):
             raise NotKnownYet("there is no such unit")
         running, enabled, masked = _switches(unit)
-        return _in_words(running, self.enabled if enabled is None else enabled, masked)
+        state = _in_words(running, self.enabled if enabled is None else enabled, masked)
+        # Even one that is only waiting to be restarted has yet to be stopped.
+        return {**state, "state": "starting"} if unit.get("ActiveState") == "activating" else state
 
     def fix(self) -> None:
         running, enabled, masked = _switches(systemd.show(self.name))
@@ -53,7 +55,7 @@ class Unit(Resource):
         return [None if new is None else old for old, new in pairs]
 
     def rollback_snapshot(self) -> Any:
-        """Otherwise, undoing "enabled" would stop a unit that was still starting."""
+        """Otherwise, undoing "enabled" would stop a unit that has started since."""
         return self.before()
 
     @classmethod
@@ -72,10 +74,11 @@ class Unit(Resource):
             cls(name, *before).fix()
 
 
-def _switches(unit: dict[str, str]) -> tuple[bool, bool | None, bool]:
+def _switches(unit: dict[str, str]) -> tuple[bool | None, bool | None, bool]:
+    """Return running, enabled and masked. None is neither on nor off, so it isn't restored."""
     at_boot = unit.get("UnitFileState", "")
     return (
-        unit.get("ActiveState") in ("active", "reloading"),
+        {"running": True, "stopped": False}.get(systemd.activity(unit)),
         None if at_boot in _UNSWITCHABLE else at_boot == "enabled",
         unit.get("LoadState") == "masked",
     )

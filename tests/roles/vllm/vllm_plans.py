@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import shlex
-from unittest import mock
 
 import yaml
 
@@ -12,7 +11,7 @@ from provision.engine.desired_state import compile_roles
 from provision.engine.jobs import select_jobs
 from provision.engine.roles import load_role
 from provision.facts.model import Driver, Gpu, PciGpu
-from tests.support.models import ON_THE_HUB
+from tests.support.models import hub_answers_cached
 from tests.support.rigs import node_of, with_facts
 
 
@@ -28,7 +27,7 @@ def cards(count, pairs=(), first=0):
 def node_with(folder, gpus, *, driver="580.95.05", hosts=None, host="a", records=None, **settings):
     inventory = folder / "hosts.yml"
     inventory.write_text(yaml.safe_dump({"all": {"hosts": hosts or {"a": {}}, "vars": settings}}))
-    with mock.patch("provision.fit.hub.known_config", ON_THE_HUB.__getitem__):
+    with hub_answers_cached():
         (job,) = select_jobs(host, inventory, only=["vllm"])
     rig = node_of("trader")
     return with_facts(
