@@ -89,7 +89,7 @@ def enable(unit: str) -> None:
     return run("systemctl", "enable", "--", unit, environment=offline)
 
 
-def control(verb: str, unit: str) -> None:
+def control(verb: str, unit: str, *, wait: bool = True) -> None:
     unit = unit_aliases.resolve(unit)
     # Only when needed: a reload can take the GPUs away from running containers.
     if property_of(unit, "NeedDaemonReload") == "yes":
@@ -97,7 +97,7 @@ def control(verb: str, unit: str) -> None:
     # These change aliases, which only our own reload takes care of.
     options = ["--no-reload"] if verb in ("enable", "disable", "mask", "unmask") else []
     try:
-        run("systemctl", verb, *options, "--", unit)
+        run("systemctl", verb, *options, *([] if wait else ["--no-block"]), "--", unit)
     except StepError as error:
         journal = output("journalctl", "--no-pager", "--output=cat", "--lines=8", f"--unit={unit}")
         lines = [str(error), *journal.splitlines(), *unit_aliases.explain(str(error))]

@@ -24,6 +24,13 @@ class _Undo:
         self.undoing = undoing = Undoing(run, batch, login)
         handled = [change for change in run.standing_changes if change["action"] == "settle"]
         self._commands = {c["key"]: c for c in handled if c["key"].startswith("command:")}
+        # With their earlier settings back, these may never get to run, so nothing waits for them.
+        self._were_starting = {
+            change["key"]
+            for change in handled
+            if change["key"].startswith("service:")
+            and (change.get("replaced") or {}).get("state") == "starting"
+        }
         # A unit that is started or stopped anyway needs no restart.
         self._switched = {r.key for r in undoing.reversals if "state" in r.differences}
         for number, reversal in enumerate(undoing.reversals):
@@ -72,7 +79,8 @@ class _Undo:
 
     def _handler(self, key: str) -> Resource | None:
         if key not in self._commands:
-            return None if key in self._switched else from_key(key)
+            wait = key not in self._were_starting
+            return None if key in self._switched else from_key(key, wait=wait)
         wire = self._commands[key].get("command")
         if not wire or self._is_proof(key) or any(map(self.undoing.deletes, wire["argv"])):
             return None

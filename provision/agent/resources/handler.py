@@ -20,6 +20,7 @@ class Handler(Resource):
     only_if_running: bool = False
     # The key under which the ledger has it pending, if that isn't its own.
     handler_key: str | None = None
+    wait: bool = True
 
     kind = "handler"
     triggers_on_undo = True
@@ -39,7 +40,7 @@ class Handler(Resource):
         return {}
 
     def handler_action(self) -> str | None:
-        if self.only_if_running and self.unit and systemd.is_stopped(self.unit):
+        if self.only_if_running and self.unit and not _keeps_its_settings(self.unit):
             return None
         return "restart" if self.handler_key else "run the handler:"
 
@@ -48,16 +49,28 @@ class Handler(Resource):
             return systemd.reload()
         verb = "start" if systemd.is_stopped(self.unit) else self.name.partition(" ")[0]
         systemd.forget_failures(self.unit)
-        return systemd.control(verb, self.unit)
+        # systemd drops a reload of a unit that is still starting, so wait until it has started.
+        if verb == "reload" and not systemd.is_active(self.unit):
+            systemd.control("start", self.unit)
+        return systemd.control(verb, self.unit, wait=self.wait)
 
 
-def from_key(handler_key: str) -> Resource | None:
+def _keeps_its_settings(unit: str) -> bool:
+    """A oneshot job, such as a backup, is left to finish. Its next run reads the new ones."""
+    if systemd.is_active(unit):
+        return True
+    return not systemd.is_stopped(unit) and systemd.property_of(unit, "Type") != "oneshot"
+
+
+def from_key(handler_key: str, *, wait: bool = True) -> Resource | None:
     """Rebuild a handler from the ledger's key, for when no role yields it. It starts no unit."""
     kind, _, subject = handler_key.partition(":")
     if kind == "handler":
         return Handler(subject, only_if_running=True)
     if kind == "service":
-        return Handler(f"restart {subject}", only_if_running=True, handler_key=handler_key)
+        return Handler(
+            f"restart {subject}", only_if_running=True, handler_key=handler_key, wait=wait
+        )
     if kind == AuditRules.kind:
         return AuditRules(subject, [])
     return Sshd(subject, {}) if kind == "sshd" else None

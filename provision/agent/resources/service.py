@@ -54,10 +54,10 @@ class Service(Resource):
     def restore(cls, name: str, before: Any) -> None:
         if systemd.show(name).get("LoadState") == "not-found":
             return
-        # One that was starting is left alone: it may be running by now, or may never run.
         if before["state"] == "stopped":
             systemd.control("stop", name)
             systemd.forget_failures(name)
         systemd.control("disable" if before["at boot"] == "off" else "enable", name)
-        if before["state"] == "running":
-            systemd.control("start", name)
+        # One that was still starting may never get to run.
+        if before["state"] != "stopped":
+            systemd.control("start", name, wait=before["state"] == "running")

@@ -29,9 +29,7 @@ class Unit(Resource):
         if unit.get("LoadState") == "not-found" and (self.running, self.enabled) != (None, None):
             raise NotKnownYet("there is no such unit")
         running, enabled, masked = _switches(unit)
-        state = _in_words(running, self.enabled if enabled is None else enabled, masked)
-        # Even one that is only waiting to be restarted has yet to be stopped.
-        return {**state, "state": "starting"} if unit.get("ActiveState") == "activating" else state
+        return _in_words(running, self.enabled if enabled is None else enabled, masked)
 
     def fix(self) -> None:
         running, enabled, masked = _switches(systemd.show(self.name))
@@ -40,9 +38,10 @@ class Unit(Resource):
             running, enabled, masked = _switches(systemd.show(self.name))
         if self.enabled is not None and enabled not in (None, self.enabled):
             systemd.control("enable" if self.enabled else "disable", self.name)
-        if self.running and not running:
+        if self.running and running is not True:
             systemd.forget_failures(self.name)
-            systemd.control("start", self.name)
+            # When it is restored, one that was still starting may never get to run.
+            systemd.control("start", self.name, wait=self.running is True)
         elif self.running is False:
             systemd.control("stop", self.name)
         if self.masked and not masked:
@@ -74,19 +73,20 @@ class Unit(Resource):
             cls(name, *before).fix()
 
 
-def _switches(unit: dict[str, str]) -> tuple[bool | None, bool | None, bool]:
-    """Return running, enabled and masked. None is neither on nor off, so it isn't restored."""
+def _switches(unit: dict[str, str]) -> tuple[bool | str, bool | None, bool]:
     at_boot = unit.get("UnitFileState", "")
+    # Even one that is only waiting to be restarted has yet to be stopped.
+    is_starting = unit.get("ActiveState") == "activating"
     return (
-        {"running": True, "stopped": False}.get(systemd.activity(unit)),
+        "starting" if is_starting else systemd.activity(unit) == "running",
         None if at_boot in _UNSWITCHABLE else at_boot == "enabled",
         unit.get("LoadState") == "masked",
     )
 
 
-def _in_words(running: bool | None, enabled: bool | None, masked: bool | None) -> State:
+def _in_words(running: bool | str | None, enabled: bool | None, masked: bool | None) -> State:
     return {
-        "state": {True: "running", False: "stopped", None: None}[running],
+        "state": {True: "running", "starting": "starting", False: "stopped", None: None}[running],
         "at boot": {True: "started", False: "off", None: None}[enabled],
         "masked": {True: "yes", False: "no", None: None}[masked],
     }
