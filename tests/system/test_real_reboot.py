@@ -95,18 +95,19 @@ def test_no_reboot_leaves_it_owed_and_arms_no_trial(node):
     assert_no_trial_is_left(node)
 
 
-def test_a_running_burn_in_refuses_the_reboot(node):
-    node.run("burnin start", "--detach", "--duration", "10m").expect(0)
-    refusal = node.run("apply", "--yes", *TUNING, tuning_hugepages_2m=8)
-    node.run("burnin stop").expect(0)
-    assert "stops the burn-in (--allow stop-gpu-jobs)" in refusal.expect(2).err
-
-
 def test_changed_values_go_live(node):
     node.run("apply", "--yes", *TUNING, tuning_hugepages_2m=8).expect(0)
     assert command_line(node) == f"{node.original} hugepagesz=2M hugepages=8 {TRIAL}"
     assert node.sh("cat /sys/devices/system/cpu/isolated /proc/sys/vm/nr_hugepages") == "8"
     assert node.sh("cat /sys/devices/virtual/workqueue/cpumask") == "3"
+
+
+def test_a_running_burn_in_refuses_the_reboot(node):
+    """It comes once no CPU is isolated: a loaded one would starve the other of the emulator."""
+    node.run("burnin start", "--detach", "--duration", "10m").expect(0)
+    refusal = node.run("apply", "--yes", *TUNING, tuning_hugepages_2m=9)
+    node.run("burnin stop").expect(0)
+    assert "stops the burn-in (--allow stop-gpu-jobs)" in refusal.expect(2).err
 
 
 @pytest.mark.parametrize(
