@@ -82,16 +82,18 @@ def test_forks_bound_connections_across_the_question_and_no_burn_in_waits(tmp_pa
         small = "-eburnin_memory_percent=1"
         child = nodes[0].spawn("apply", "all", "-i", nodes[0].inventory, *options, small)
 
-        def connections():
+        def connected_hosts():
+            """While its login is being proved, a host has a second connection."""
             sockets = subprocess.check_output(["ss", "-Htnp", "state", "established"], text=True)
-            return sockets.count(f"pid={child.pid},")
+            ours = (line for line in sockets.splitlines() if f"pid={child.pid}," in line)
+            return len({line.split()[3] for line in ours})
 
         child.expect("Apply this to 3 hosts")
-        assert connections() == 0
+        assert connected_hosts() == 0
         child.sendline("y")
         most = 0
         while child.expect(["of 1h", pexpect.TIMEOUT], timeout=0.5):
-            most = max(most, connections())
+            most = max(most, connected_hosts())
         running = [node.sh("systemctl is-active 'provision-burnin@*'") for node in nodes]
         child.sendintr()
         assert (most, running, finish(child)) == (2, ["active"] * 3, 3), child.before
