@@ -3,6 +3,8 @@
   become: true
   gather_facts: false
   vars:
+    # pip is silent for longer than a lab keeps an idle connection.
+    ansible_ssh_extra_args: -o ServerAliveInterval=60
     packages:
       driver: [linux-image-amd64, linux-headers-amd64, nvidia-kernel-dkms, nvidia-smi, libcuda1, nvidia-persistenced]
       toolkit: [nvidia-cuda-toolkit, g++, libnccl2, libnccl-dev]
