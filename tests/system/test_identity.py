@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.nodes import lab, provision, results
+from tests.support.nodes import lab, provision, results, wait_until
 from tests.support.sites import write
 
 pytestmark = pytest.mark.system
@@ -86,4 +86,6 @@ def test_a_copied_burn_in_does_not_count_and_a_node_at_work_gets_none_unasked(pa
         process = one.sh(f"setsid runuser -u lab -- {job} </dev/null >/dev/null 2>&1 & echo $!")
         assert planned() is None
         one.sh(f"kill -- -{process}")
+        # runuser stays for two seconds after the signal.
+        wait_until(planned, 30, "the job's end")
     assert "PASS" in one.run("apply", "--yes", *BURN_IN, burnin_duration="5s").expect(0).out
