@@ -29,7 +29,7 @@ test-vm:
 
 test-heavy:
 	@$(call set-up,$(TEST_PACKAGES),.venv/torch)
-	$(by-file) --numprocesses 2 -m heavy
+	$(by-file) --numprocesses 3 -m heavy
 
 # It installs nothing, so that it works offline. docs/test-gpu.md has its options, for ARGS.
 test-gpu:

@@ -17,6 +17,7 @@ NODE_OS = "debian-13"
 LONGEST = (
     *("test_interruptions.py", "test_lockout.py", "test_bring_up.py"),
     *("test_real_reboot.py", "test_real_kernel_trial.py"),
+    *("test_real_vllm.py", "test_real_stack.py"),
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
